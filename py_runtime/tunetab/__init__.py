@@ -1,0 +1,1 @@
+"""Fine-tune and run language models on WebGPU, from Pyodide or CPython."""

@@ -1,0 +1,1 @@
+"""File formats that Tunetab reads and writes."""

@@ -1,0 +1,89 @@
+"""The manifest of an imported model: its config, its small files and where each tensor lies."""
+
+import hashlib
+import math
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from tunetab.errors import TunetabError
+
+FORMAT_VERSION = 1
+
+WeightType = Literal["f32", "f16", "bf16"]
+
+# For each weight type: the values in one block, and the bytes that the block takes.
+BLOCKS: dict[WeightType, tuple[int, int]] = {"f32": (1, 4), "f16": (1, 2), "bf16": (1, 2)}
+
+
+def packed_size(dtype: WeightType, values: int) -> int:
+    block_values, block_bytes = BLOCKS[dtype]
+    return values // block_values * block_bytes
+
+
+class Blob(msgspec.Struct, frozen=True):
+    sha256: str
+    size: int
+
+
+class TensorEntry(msgspec.Struct, frozen=True):
+    """Row-major values. Vectors are always f32; matrices keep their packed type."""
+
+    dtype: WeightType
+    shape: tuple[int, ...]
+    # Into the concatenation of all shards, so a tensor may span several. A multiple of 16.
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return packed_size(self.dtype, math.prod(self.shape))
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    name: str
+    revision: str | None
+    config: dict[str, Any]  # the model's config.json
+    files: dict[str, Blob]  # tokenizer, chat template and generation config, by file name
+    shards: list[Blob]  # each a multiple of 16 bytes
+    tensors: dict[str, TensorEntry]  # by Hugging Face name
+
+    @property
+    def fingerprint(self) -> str:
+        """Identifies the weights and config, whatever name they were imported under."""
+        identity = msgspec.json.encode([self.config, self.shards], order="sorted")
+        return hashlib.sha256(identity).hexdigest()
+
+    @property
+    def download_size(self) -> int:
+        return sum(blob.size for blob in [*self.shards, *self.files.values()])
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def read_manifest(data: bytes) -> Manifest:
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).format_version
+        if version != FORMAT_VERSION:
+            raise TunetabError(
+                f"The model's manifest has format version {version}, and this Tunetab reads "
+                f"version {FORMAT_VERSION}. Update Tunetab."
+            )
+        return msgspec.json.decode(data, type=Manifest)
+    except msgspec.DecodeError as error:
+        raise TunetabError(f"The model's manifest is damaged: {error}") from error
+
+
+class ModelSource(Protocol):
+    """An imported model as a host holds it. What it returns has passed its SHA-256 check."""
+
+    @property
+    def manifest(self) -> Manifest: ...
+
+    async def read_file(self, name: str) -> bytes:
+        """One of `manifest.files`."""
+
+    async def read_shard(self, index: int) -> Any:
+        """A shard as `Device.write` takes it: bytes, or in a tab a JavaScript ArrayBuffer."""

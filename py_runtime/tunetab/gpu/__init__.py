@@ -1,0 +1,1 @@
+"""WebGPU devices for both hosts, and the loading of WGSL kernels."""

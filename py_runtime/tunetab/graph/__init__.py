@@ -1,0 +1,1 @@
+"""Tracing, autograd, memory planning and replay."""

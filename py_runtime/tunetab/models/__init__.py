@@ -1,0 +1,1 @@
+"""Model configs, weights, the decoder and LoRA."""

@@ -1,0 +1,1 @@
+"""Operations on traced tensors: a shape check, a kernel and a gradient rule each."""

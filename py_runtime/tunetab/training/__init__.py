@@ -1,0 +1,1 @@
+"""The trainer, its objectives and optimiser, and jobs."""
