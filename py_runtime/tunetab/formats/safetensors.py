@@ -1,0 +1,124 @@
+"""The safetensors format in plain numpy, because the reference library has no wasm build.
+
+A file is the header's length (8 bytes, little-endian), the JSON header, then the tensors' bytes.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tunetab.errors import TunetabError
+
+LENGTH_BYTES = 8
+MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+
+# The types that we decode. A file may hold others, in tensors that nobody asks for.
+FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
+
+_METADATA = "__metadata__"
+_Size = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class TensorInfo(msgspec.Struct, frozen=True):
+    dtype: str
+    shape: tuple[_Size, ...]
+    data_offsets: tuple[_Size, _Size]  # begin and end, counted from Header.data_start
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    tensors: dict[str, TensorInfo]
+    metadata: dict[str, str]
+    data_start: int
+
+
+def _damaged(name: str, reason: str) -> TunetabError:
+    return TunetabError(f"{name} is damaged or is not a safetensors file: {reason}.")
+
+
+def header_size(start: bytes, *, file_size: int, name: str = "The file") -> int:
+    """How many bytes `read_header` needs, given the file's first `LENGTH_BYTES`."""
+    if len(start) < LENGTH_BYTES:
+        raise _damaged(name, f"it has only {len(start)} bytes")
+    length = int.from_bytes(start[:LENGTH_BYTES], "little")
+    if length > min(MAX_HEADER_BYTES, file_size - LENGTH_BYTES):
+        raise _damaged(name, f"it declares a header of {length:,} bytes and has {file_size:,}")
+    return LENGTH_BYTES + length
+
+
+def read_header(data: bytes, *, file_size: int | None = None, name: str = "The file") -> Header:
+    """`data` is the whole file or, with `file_size`, at least its first `header_size` bytes."""
+    if file_size is None:
+        file_size = len(data)
+    data_start = header_size(data[:LENGTH_BYTES], file_size=file_size, name=name)
+    try:
+        entries = msgspec.json.decode(data[LENGTH_BYTES:data_start], type=dict[str, Any])
+        metadata = msgspec.convert(entries.pop(_METADATA, None) or {}, dict[str, str])
+        tensors = msgspec.convert(entries, dict[str, TensorInfo])
+    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
+        raise _damaged(name, f"its header cannot be read ({error})") from error
+
+    covered = 0
+    for key, info in sorted(tensors.items(), key=lambda item: item[1].data_offsets):
+        begin, end = info.data_offsets
+        if begin != covered or end < begin:
+            raise _damaged(name, f"{key} overlaps another tensor or follows a gap")
+        width = FLOAT_BYTES.get(info.dtype)
+        if width is not None and end - begin != width * math.prod(info.shape):
+            raise _damaged(name, f"{key} has {end - begin:,} bytes for shape {list(info.shape)}")
+        covered = end
+    if data_start + covered != file_size:
+        raise _damaged(name, f"it has {file_size:,} bytes instead of {data_start + covered:,}")
+    return Header(tensors=tensors, metadata=metadata, data_start=data_start)
+
+
+def require_float(key: str, info: TensorInfo, *, name: str = "The file") -> None:
+    if info.dtype not in FLOAT_BYTES:
+        raise TunetabError(
+            f"{name} stores {key} as {info.dtype}, and Tunetab reads {', '.join(FLOAT_BYTES)}."
+        )
+
+
+def decode_floats(raw: bytes | memoryview, dtype: str) -> NDArray[np.float32]:
+    """A new flat array, widened exactly. `dtype` is one of `FLOAT_BYTES`."""
+    if dtype == "BF16":
+        return (np.frombuffer(raw, "<u2").astype(np.uint32) << np.uint32(16)).view(np.float32)
+    return np.frombuffer(raw, {"F32": "<f4", "F16": "<f2"}[dtype]).astype(np.float32)
+
+
+def read_tensors(
+    data: bytes, *, name: str = "The file"
+) -> tuple[dict[str, NDArray[np.float32]], dict[str, str]]:
+    """Every tensor as f32, and the metadata. `name` is how errors refer to the file."""
+    header = read_header(data, name=name)
+    body = memoryview(data)[header.data_start :]
+    tensors = {}
+    for key, info in header.tensors.items():
+        require_float(key, info, name=name)
+        begin, end = info.data_offsets
+        tensors[key] = decode_floats(body[begin:end], info.dtype).reshape(info.shape)
+    return tensors, header.metadata
+
+
+def write_tensors(
+    tensors: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None
+) -> bytes:
+    """Stores float16 arrays as F16 and all others as F32."""
+    entries: dict[str, Any] = {_METADATA: dict(metadata)} if metadata else {}
+    parts = []
+    offset = 0
+    # Wider types first, so that every tensor is aligned for readers that map the file.
+    for key in sorted(tensors, key=lambda key: (tensors[key].dtype == np.float16, key)):
+        values = tensors[key]
+        dtype, layout = ("F16", "<f2") if values.dtype == np.float16 else ("F32", "<f4")
+        parts.append(values.astype(layout, copy=False).tobytes())
+        entries[key] = TensorInfo(dtype, values.shape, (offset, offset + len(parts[-1])))
+        offset += len(parts[-1])
+    header = msgspec.json.encode(entries)
+    header += b" " * (-len(header) % LENGTH_BYTES)
+    return b"".join([len(header).to_bytes(LENGTH_BYTES, "little"), header, *parts])

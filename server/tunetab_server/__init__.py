@@ -1,0 +1,1 @@
+"""The model store, the server that hands out the page, and the command line."""

@@ -1,0 +1,63 @@
+"""Progress on stderr: a bar on a terminal, an occasional plain line in a log."""
+
+import sys
+import time
+from typing import NoReturn, Self
+
+from tqdm import tqdm
+
+LOG_INTERVAL_SECONDS = 5.0
+
+
+class Progress:
+    """An `on_progress(done, total)` callback, and a context manager that clears its bar.
+
+    Nothing is shown until the first call, so work that turns out to be cached stays silent.
+    """
+
+    def __init__(self, label: str, *, unit: str = "B") -> None:
+        self._label = label
+        self._unit = unit
+        self._bar: tqdm[NoReturn] | None = None
+        self._last_logged: float | None = None
+        self._logged_done: int | None = None
+
+    def __call__(self, done: int, total: int, note: str = "") -> None:
+        if sys.stderr.isatty():
+            self._draw(done, total, note)
+        else:
+            self._log(done, total, note)
+
+    def _draw(self, done: int, total: int, note: str) -> None:
+        if self._bar is None:
+            self._bar = tqdm(
+                desc=self._label,
+                initial=done,
+                total=total,
+                unit=self._unit,
+                unit_scale=self._unit == "B",
+                dynamic_ncols=True,
+                leave=False,
+            )
+        self._bar.total = total
+        self._bar.set_postfix_str(note, refresh=False)
+        self._bar.update(done - self._bar.n)
+
+    def _log(self, done: int, total: int, note: str) -> None:
+        now = time.monotonic()
+        due = self._last_logged is None or now - self._last_logged >= LOG_INTERVAL_SECONDS
+        if done == self._logged_done or not (due or done == total):
+            return
+        self._last_logged, self._logged_done = now, done
+        if self._unit == "B":
+            amount = f"{tqdm.format_sizeof(done, 'B')} of {tqdm.format_sizeof(total, 'B')}"
+        else:
+            amount = f"{self._unit} {done:,} of {total:,}"
+        print(f"{self._label}: {amount}{', ' if note else ''}{note}", file=sys.stderr, flush=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
