@@ -1,0 +1,212 @@
+"""The device of a tab: `navigator.gpu` through Pyodide's foreign function interface."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import js
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from pyodide.ffi import JsException, JsProxy, to_js
+
+from tunetab.errors import DeviceError, OutOfMemoryError
+from tunetab.gpu.device import (
+    QUERY_RESOLVE,
+    STAGING,
+    AdapterInfo,
+    Binding,
+    BoundKernel,
+    Commands,
+    Device,
+    Limits,
+    layout_entries,
+)
+from tunetab.gpu.shaders import Kernel
+
+_ERROR_FILTERS = ("validation", "internal", "out-of-memory")
+
+
+def _object(**fields: Any) -> Any:
+    return to_js(fields, dict_converter=js.Object.fromEntries)
+
+
+def _camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.title() for word in rest)
+
+
+async def open_browser_device(replay: Callable[..., None], *, baseline: bool = False) -> Device:
+    """`replay` is the function of web/replay.js.
+
+    With `baseline`, the device has WebGPU's default limits and no optional feature.
+    """
+    gpu = getattr(js.navigator, "gpu", None)
+    if not gpu:
+        raise DeviceError(
+            "This browser has no WebGPU here. Use a current Chrome, Edge, Safari or Firefox, "
+            "and open the page on localhost or over HTTPS."
+        )
+    adapter = await gpu.requestAdapter(_object(powerPreference="high-performance"))
+    if not adapter:
+        raise DeviceError(
+            "The browser offers no GPU adapter. Turn on graphics acceleration in its settings "
+            "and update the GPU's driver."
+        )
+    names = {name: _camel_case(name) for name in Limits.__struct_fields__}
+    offered = {name: int(getattr(adapter.limits, camel)) for name, camel in names.items()}
+    about = adapter.info
+    wanted = () if baseline else ("timestamp-query",)
+    info = AdapterInfo(
+        name=about.description or f"{about.vendor} {about.architecture}".strip() or "this GPU",
+        vendor=about.vendor,
+        software=bool(getattr(about, "isFallbackAdapter", False))
+        or about.architecture == "swiftshader",
+        features=tuple(feature for feature in wanted if adapter.features.has(feature)),
+        limits=Limits() if baseline else Limits(**offered),
+    )
+    limits = {names[name]: value for name, value in msgspec.structs.asdict(info.limits).items()}
+    try:
+        device = await adapter.requestDevice(
+            _object(requiredFeatures=list(info.features), requiredLimits=limits)
+        )
+    except JsException as error:
+        raise DeviceError(f"The GPU could not be opened: {error}") from error
+    return BrowserDevice(info, device, replay)
+
+
+class BrowserDevice(Device):
+    def __init__(self, adapter: AdapterInfo, device: Any, replay: Callable[..., None]) -> None:
+        super().__init__(adapter)
+        self._device = device
+        self._queue = device.queue
+        self._replay = replay
+        self._pipelines: dict[Kernel, tuple[Any, Any]] = {}
+        self._lost = asyncio.ensure_future(device.lost)
+        self._open_error_scopes()
+
+    def _open_error_scopes(self) -> None:
+        for kind in _ERROR_FILTERS:
+            self._device.pushErrorScope(kind)
+
+    def _take_errors(self) -> Any:
+        """A promise of the errors so far. Out-of-memory is first, as it causes the others."""
+        scopes = [self._device.popErrorScope() for _ in _ERROR_FILTERS]
+        self._open_error_scopes()
+        return asyncio.gather(*scopes, return_exceptions=True)
+
+    async def _raise_for(self, pending_errors: Any) -> None:
+        out_of_memory, *others = await pending_errors
+        if self._lost.done():
+            raise DeviceError(f"The GPU was lost: {self._lost.result().message}")
+        if out_of_memory:
+            raise OutOfMemoryError("The GPU ran out of memory.")
+        for error in others:
+            if error:
+                raise DeviceError(f"The GPU rejected work: {error.message}")
+
+    def _create_buffer(self, size: int, usage: int) -> Any:
+        return self._device.createBuffer(_object(size=size, usage=usage))
+
+    def write(self, target: Binding, data: Any, start: int = 0) -> None:
+        if not isinstance(data, JsProxy):
+            data = to_js(memoryview(data).cast("B")[start : start + target.size])
+            start = 0
+        self._queue.writeBuffer(target.buffer.handle, target.offset, data, start, target.size)
+
+    def read(self, source: Binding) -> Awaitable[bytes]:
+        return self._read(source.buffer.handle, source.offset, source.size)
+
+    def _read(self, handle: Any, offset: int, size: int) -> Awaitable[bytes]:
+        staging = self._create_buffer(size, STAGING)
+        encoder = self._device.createCommandEncoder()
+        encoder.copyBufferToBuffer(handle, offset, staging, 0, size)
+        self._queue.submit(to_js([encoder.finish()]))
+        mapped = asyncio.gather(staging.mapAsync(js.GPUMapMode.READ), return_exceptions=True)
+        errors = self._take_errors()
+
+        async def collect() -> bytes:
+            try:
+                (failure,) = await mapped
+                await self._raise_for(errors)
+                if failure:
+                    raise DeviceError(f"The GPU was lost: {failure}")
+                data: bytes = staging.getMappedRange().to_bytes()
+                return data
+            finally:
+                staging.destroy()
+
+        return asyncio.ensure_future(collect())
+
+    async def check(self) -> None:
+        errors = self._take_errors()
+        # Waiting also frees the staging memory of earlier writes.
+        await asyncio.gather(self._queue.onSubmittedWorkDone(), return_exceptions=True)
+        await self._raise_for(errors)
+
+    async def prepare(self, dispatches: Sequence[BoundKernel]) -> Commands:
+        new = {kernel for kernel, _ in dispatches} - self._pipelines.keys()
+        await asyncio.gather(*map(self._compile, new))
+        pipelines, bind_groups = [], []
+        for kernel, bindings in dispatches:
+            pipeline, layout = self._pipelines[kernel]
+            entries = [
+                {"binding": i, "resource": {"buffer": b.handle, "offset": offset, "size": size}}
+                for i, (b, offset, size) in enumerate(bindings)
+            ]
+            pipelines.append(pipeline)
+            bind_groups.append(
+                self._device.createBindGroup(_object(layout=layout, entries=entries))
+            )
+        await self.check()
+        return Commands(to_js(pipelines), to_js(bind_groups))
+
+    async def _compile(self, kernel: Kernel) -> None:
+        layout = self._device.createBindGroupLayout(_object(entries=layout_entries(kernel)))
+        module = self._device.createShaderModule(_object(label=kernel.name, code=kernel.source))
+        descriptor = _object(
+            label=kernel.name,
+            layout=self._device.createPipelineLayout(_object(bindGroupLayouts=[layout])),
+            compute={"module": module, "entryPoint": "main"},
+        )
+        try:
+            pipeline = await self._device.createComputePipelineAsync(descriptor)
+        except JsException as error:
+            await self.check()  # the shader module's own error says more
+            raise DeviceError(f"The GPU could not compile {kernel.name}: {error}") from error
+        self._pipelines[kernel] = pipeline, layout
+
+    def submit(self, commands: Commands, grids: NDArray[np.uint32], cuts: Sequence[int]) -> None:
+        counts = to_js(grids.ravel())
+        for start, end in pairwise(cuts):
+            encoder = self._device.createCommandEncoder()
+            self._replay(encoder.beginComputePass(), *commands, counts, start, end)
+            self._queue.submit(to_js([encoder.finish()]))
+
+    def submit_timed(
+        self, commands: Commands, grids: NDArray[np.uint32], start: int, end: int
+    ) -> Awaitable[bytes]:
+        count = 2 * (end - start)
+        counts = to_js(grids.ravel())
+        queries = self._device.createQuerySet(_object(type="timestamp", count=count))
+        encoder = self._device.createCommandEncoder()
+        for index in range(start, end):
+            writes = {
+                "querySet": queries,
+                "beginningOfPassWriteIndex": 2 * (index - start),
+                "endOfPassWriteIndex": 2 * (index - start) + 1,
+            }
+            timed = encoder.beginComputePass(_object(timestampWrites=writes))
+            self._replay(timed, *commands, counts, index, index + 1)
+        resolved = self._create_buffer(8 * count, QUERY_RESOLVE | js.GPUBufferUsage.COPY_SRC)
+        encoder.resolveQuerySet(queries, 0, count, resolved, 0)
+        self._queue.submit(to_js([encoder.finish()]))
+        stamps = self._read(resolved, 0, 8 * count)
+        queries.destroy()
+        resolved.destroy()
+        return stamps
+
+    def close(self) -> None:
+        self._pipelines.clear()
+        self._device.destroy()

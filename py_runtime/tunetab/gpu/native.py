@@ -1,0 +1,173 @@
+"""The device of CPython: wgpu-py on Vulkan, Metal or Direct3D."""
+
+import asyncio
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+import wgpu
+from numpy.typing import NDArray
+
+from tunetab.errors import DeviceError, OutOfMemoryError
+from tunetab.gpu.device import (
+    QUERY_RESOLVE,
+    STAGING,
+    AdapterInfo,
+    Binding,
+    BoundKernel,
+    Commands,
+    Device,
+    Limits,
+    layout_entries,
+)
+from tunetab.gpu.shaders import Kernel
+
+
+async def open_native_device(*, baseline: bool = False) -> Device:
+    """With `baseline`, the device has WebGPU's default limits and no optional feature."""
+    try:
+        adapter: Any = await wgpu.gpu.request_adapter_async(power_preference="high-performance")
+    except RuntimeError as error:
+        raise DeviceError(
+            "No GPU adapter was found. Install your GPU's driver; on Linux also the Vulkan loader, "
+            "or mesa-vulkan-drivers to run without a GPU."
+        ) from error
+    offered = {key.replace("-", "_"): value for key, value in adapter.limits.items()}
+    info = AdapterInfo(
+        name=adapter.info["device"],
+        vendor=adapter.info["vendor"].lower(),
+        software=adapter.info["adapter_type"] == "CPU",
+        features=() if baseline else tuple({"timestamp-query"} & adapter.features),
+        limits=Limits() if baseline else msgspec.convert(offered, Limits),
+    )
+    limits = msgspec.structs.asdict(info.limits) | {"max_storage_buffers_per_shader_stage": 8}
+    device = await adapter.request_device_async(
+        required_features=list(info.features), required_limits=limits
+    )
+    return NativeDevice(info, device)
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except wgpu.GPUError as error:
+        # wgpu reports some failed allocations as validation errors.
+        if isinstance(error, wgpu.GPUOutOfMemoryError) or "Not enough memory" in str(error):
+            raise OutOfMemoryError("The GPU ran out of memory.") from error
+        raise DeviceError(f"The GPU rejected work: {error}") from error
+
+
+class NativeDevice(Device):
+    def __init__(self, adapter: AdapterInfo, device: Any) -> None:
+        super().__init__(adapter)
+        self._device = device
+        self._pipelines: dict[Kernel, tuple[Any, Any]] = {}
+
+    def _create_buffer(self, size: int, usage: int) -> Any:
+        with _reported():
+            return self._device.create_buffer(size=size, usage=usage)
+
+    def write(self, target: Binding, data: Any, start: int = 0) -> None:
+        with _reported():
+            self._device.queue.write_buffer(
+                target.buffer.handle, target.offset, data, start, target.size
+            )
+
+    def read(self, source: Binding) -> Awaitable[bytes]:
+        encoder = self._device.create_command_encoder()
+        return self._read_after(encoder, source.buffer.handle, source.offset, source.size)
+
+    def _read_after(self, encoder: Any, handle: Any, offset: int, size: int) -> Awaitable[bytes]:
+        staging = self._create_buffer(size, STAGING)
+        with _reported():
+            encoder.copy_buffer_to_buffer(handle, offset, staging, 0, size)
+            self._device.queue.submit([encoder.finish()])
+            mapped = staging.map_async(wgpu.MapMode.READ)
+
+        async def collect() -> bytes:
+            try:
+                await mapped
+                return bytes(staging.read_mapped(copy=False))
+            except RuntimeError as error:
+                raise DeviceError(f"The GPU was lost: {error}") from error
+            finally:
+                staging.destroy()
+
+        return asyncio.ensure_future(collect())
+
+    async def check(self) -> None:
+        """wgpu-py raises at the call that fails. Waiting here frees the staging of writes."""
+        with _reported():
+            self._device.queue.submit([self._device.create_command_encoder().finish()])
+            await self._device.queue.on_submitted_work_done_async()
+
+    async def prepare(self, dispatches: Sequence[BoundKernel]) -> Commands:
+        commands = Commands([], [])
+        with _reported():
+            for kernel, bindings in dispatches:
+                if kernel not in self._pipelines:
+                    self._pipelines[kernel] = self._compile(kernel)
+                pipeline, layout = self._pipelines[kernel]
+                entries = [
+                    {"binding": i, "resource": {"buffer": b.handle, "offset": offset, "size": size}}
+                    for i, (b, offset, size) in enumerate(bindings)
+                ]
+                commands.pipelines.append(pipeline)
+                commands.bind_groups.append(
+                    self._device.create_bind_group(layout=layout, entries=entries)
+                )
+        return commands
+
+    def _compile(self, kernel: Kernel) -> tuple[Any, Any]:
+        layout = self._device.create_bind_group_layout(entries=layout_entries(kernel))
+        module = self._device.create_shader_module(label=kernel.name, code=kernel.source)
+        pipeline = self._device.create_compute_pipeline(
+            label=kernel.name,
+            layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
+            compute={"module": module, "entry_point": "main"},
+        )
+        return pipeline, layout
+
+    def submit(self, commands: Commands, grids: NDArray[np.uint32], cuts: Sequence[int]) -> None:
+        with _reported():
+            for start, end in pairwise(cuts):
+                encoder = self._device.create_command_encoder()
+                _replay(encoder.begin_compute_pass(), commands, grids, start, end)
+                self._device.queue.submit([encoder.finish()])
+
+    def submit_timed(
+        self, commands: Commands, grids: NDArray[np.uint32], start: int, end: int
+    ) -> Awaitable[bytes]:
+        count = 2 * (end - start)
+        queries = self._device.create_query_set(type="timestamp", count=count)
+        encoder = self._device.create_command_encoder()
+        for index in range(start, end):
+            writes = {
+                "query_set": queries,
+                "beginning_of_pass_write_index": 2 * (index - start),
+                "end_of_pass_write_index": 2 * (index - start) + 1,
+            }
+            timed = encoder.begin_compute_pass(timestamp_writes=writes)
+            _replay(timed, commands, grids, index, index + 1)
+        resolved = self._create_buffer(8 * count, QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC)
+        encoder.resolve_query_set(queries, 0, count, resolved, 0)
+        return self._read_after(encoder, resolved, 0, 8 * count)
+
+    def close(self) -> None:
+        self._pipelines.clear()
+        self._device.destroy()
+
+
+def _replay(
+    compute: Any, commands: Commands, grids: NDArray[np.uint32], start: int, end: int
+) -> None:
+    for index, grid in enumerate(grids[start:end].tolist(), start):
+        if all(grid):
+            compute.set_pipeline(commands.pipelines[index])
+            compute.set_bind_group(0, commands.bind_groups[index])
+            compute.dispatch_workgroups(*grid)
+    compute.end()
