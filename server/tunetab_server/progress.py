@@ -49,7 +49,9 @@ class Progress:
         if done == self._logged_done or not (due or done == total):
             return
         self._last_logged, self._logged_done = now, done
-        if self._unit == "B":
+        if not total:
+            amount = "waiting"
+        elif self._unit == "B":
             amount = f"{tqdm.format_sizeof(done, 'B')} of {tqdm.format_sizeof(total, 'B')}"
         else:
             amount = f"{self._unit} {done:,} of {total:,}"

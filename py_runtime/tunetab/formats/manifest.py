@@ -59,6 +59,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return sum(blob.size for blob in [*self.shards, *self.files.values()])
 
 
+class DamagedManifestError(TunetabError):
+    pass
+
+
 class _Versioned(msgspec.Struct):
     format_version: int
 
@@ -72,8 +76,8 @@ def read_manifest(data: bytes) -> Manifest:
                 f"version {FORMAT_VERSION}. Update Tunetab."
             )
         return msgspec.json.decode(data, type=Manifest)
-    except msgspec.DecodeError as error:
-        raise TunetabError(f"The model's manifest is damaged: {error}") from error
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedManifestError(f"The model's manifest is damaged: {error}") from error
 
 
 class ModelSource(Protocol):

@@ -1,0 +1,48 @@
+"""Decides what the name of a model refers to."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunetab.errors import TunetabError
+from tunetab_server.importing.folder import FolderOrigin
+from tunetab_server.importing.origin import ModelFiles, Origin
+
+_ID_PART = r"(?!.*(?:--|\.\.))\w(?:[\w.-]{0,94}\w)?"
+_HUB_ID = re.compile(rf"{_ID_PART}/{_ID_PART}(?<!\.git)", re.ASCII)
+
+
+@dataclass(frozen=True)
+class HubOrigin:
+    """A model on the Hugging Face Hub. Its name is never looked up on the disk."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not _HUB_ID.fullmatch(self.name):
+            raise TunetabError(f"{self.name!r} is not a Hugging Face model id (owner/name).")
+
+    def stamp(self) -> None:
+        """An import stays at its revision: it opens offline, and checkpoints keep matching."""
+
+    def files(self) -> ModelFiles:
+        # Importing huggingface_hub is slow, and a model that is in the store does not need it.
+        from tunetab_server.importing.hub import list_files
+
+        return list_files(self.name)
+
+
+def locate(name_or_path: str | os.PathLike[str]) -> Origin:
+    """A folder wins over a Hub id of the same spelling. Only for names that the user typed."""
+    name = os.fspath(name_or_path)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises on "~unknown")
+    if name and path.is_dir():
+        return FolderOrigin(path.resolve())
+    if path.is_file():
+        raise TunetabError(
+            f"{name} is a file. Give the folder that holds config.json and the safetensors weights."
+        )
+    if isinstance(name_or_path, str) and _HUB_ID.fullmatch(name):
+        return HubOrigin(name)
+    raise TunetabError(f"{name!r} is neither a folder nor a Hugging Face model id (owner/name).")

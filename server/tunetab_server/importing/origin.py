@@ -1,0 +1,69 @@
+"""Where a model comes from, and the files that it has there."""
+
+import json
+from typing import BinaryIO, Protocol, TypeVar
+
+import msgspec
+
+from tunetab.errors import TunetabError
+
+CONFIG_FILE = "config.json"
+# Copied into the store unchanged, when the model has them.
+TEXT_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "generation_config.json",
+)
+MAX_SMALL_FILE_BYTES = 256 << 20  # the largest published tokenizers are about 35 MB
+
+Shape = TypeVar("Shape")
+
+
+class ModelFiles(Protocol):
+    """The top-level files of one revision of a model."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def revision(self) -> str | None: ...
+
+    @property
+    def names(self) -> frozenset[str]: ...
+
+    def size(self, name: str) -> int: ...
+
+    def open(self, name: str) -> BinaryIO:
+        """Reading forwards is cheap; any other seek may cost a new request."""
+
+
+class Origin(Protocol):
+    """A model that can be imported. Only `files` may use the network."""
+
+    @property
+    def name(self) -> str: ...
+
+    def stamp(self) -> str | None:
+        """Changes when an earlier import is out of date; None if an import stays valid."""
+
+    def files(self) -> ModelFiles: ...
+
+
+def read_small_file(files: ModelFiles, name: str) -> bytes:
+    if (size := files.size(name)) > MAX_SMALL_FILE_BYTES:
+        raise TunetabError(
+            f"{name} of {files.name} has {size:,} bytes; the limit is {MAX_SMALL_FILE_BYTES:,}."
+        )
+    with files.open(name) as file:
+        return file.read()
+
+
+def read_json(files: ModelFiles, name: str, shape: type[Shape]) -> Shape:
+    try:
+        # The standard parser, because transformers writes Infinity and editors write a BOM.
+        return msgspec.convert(json.loads(read_small_file(files, name)), shape)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise TunetabError(f"{name} of {files.name} cannot be read: {error}") from error

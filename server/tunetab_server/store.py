@@ -1,0 +1,221 @@
+"""The model store on the disk.
+
+    store.json            the store's format version
+    models/KEY.json       one import: its manifest, and the state of its origin at the time
+    blobs/SHA256          shards and tokenizer files, shared between models
+    staging/KEY/          an import under way, by whoever holds locks/KEY
+
+Renaming a record into models/ is the one step that makes an import exist.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+import platformdirs
+from filelock import FileLock, Timeout
+
+from tunetab.errors import TunetabError
+from tunetab.formats.manifest import Blob, DamagedManifestError, Manifest, read_manifest
+from tunetab_server.blobs import SHA256, Blobs, StoredModel
+from tunetab_server.importing.importer import import_model
+from tunetab_server.importing.locate import locate
+from tunetab_server.importing.origin import Origin
+from tunetab_server.importing.shards import SHARD_BYTES, OnProgress
+
+STORE_VERSION = 1
+TEXT_ONLY = ".text"  # ends the key of an import without weights
+WAIT_REPORT_SECONDS = 1.0
+
+_KEY = re.compile(r"[a-z0-9-]*-[0-9a-f]{12}")
+
+
+class _Marker(msgspec.Struct):
+    format_version: int
+
+
+class _Record(msgspec.Struct, kw_only=True):
+    stamp: str | None
+    manifest: msgspec.Raw
+
+
+def model_key(name: str) -> str:
+    """Readable, and safe in a URL and as a file name."""
+    slug = re.sub("[^a-z0-9]+", "-", Path(name).name.lower()).strip("-")[:60] or "model"
+    return f"{slug}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:12]}"
+
+
+def _blobs_of(manifest: Manifest) -> list[Blob]:
+    return [*manifest.files.values(), *manifest.shards]
+
+
+class ModelStore:
+    """Safe to share between threads and processes."""
+
+    def __init__(
+        self, home: str | os.PathLike[str] | None = None, *, shard_bytes: int = SHARD_BYTES
+    ) -> None:
+        home = home or os.environ.get("TUNETAB_HOME") or platformdirs.user_cache_path("tunetab")
+        self.home = Path(home).expanduser().resolve()
+        self.blobs = Blobs(self.home / "blobs")
+        self._shard_bytes = shard_bytes
+        self._check_version()
+
+    def open(
+        self,
+        name_or_path: str | os.PathLike[str],
+        on_progress: OnProgress | None = None,
+        weights: bool = True,
+    ) -> StoredModel:
+        """A Hugging Face id or a folder, imported if need be.
+
+        Without `weights`, only the tokenizer files are fetched, whatever the architecture.
+        """
+        return self.open_origin(locate(name_or_path), on_progress=on_progress, weights=weights)
+
+    def open_origin(
+        self, origin: Origin, *, on_progress: OnProgress | None = None, weights: bool = True
+    ) -> StoredModel:
+        """`on_progress` gets (0, 0) while another import of the model is awaited.
+
+        An exception from it cancels the import.
+        """
+        report = on_progress or (lambda done, total: None)
+        if model := self.find_current(origin, weights=weights):
+            return model
+        key = model_key(origin.name) + ("" if weights else TEXT_ONLY)
+        try:
+            with self._staging(key, report) as staging:
+                if model := self.find_current(origin, weights=weights):
+                    return model
+                stamp = origin.stamp()
+                manifest = import_model(
+                    origin.files(),
+                    staging,
+                    weights=weights,
+                    shard_bytes=self._shard_bytes,
+                    on_progress=report,
+                )
+                if origin.stamp() != stamp:
+                    raise TunetabError(f"{origin.name} changed during its import. Try again.")
+                self._commit(key, staging, manifest, stamp)
+        except OSError as error:
+            raise TunetabError(
+                f"{origin.name} could not be imported into {self.home}: {error}. "
+                "TUNETAB_HOME chooses another folder."
+            ) from error
+        return StoredModel(key=key, manifest=manifest, blobs=self.blobs)
+
+    def find_current(self, origin: Origin, *, weights: bool = True) -> StoredModel | None:
+        """The import of `origin`, if it is whole and up to date."""
+        key, stamp = model_key(origin.name), origin.stamp()
+        for candidate in [key] if weights else [key, key + TEXT_ONLY]:
+            if found := self._read_record(candidate):
+                manifest, imported_stamp = found
+                needed = _blobs_of(manifest) if weights else manifest.files.values()
+                if imported_stamp == stamp and self.blobs.has_all(needed):
+                    return StoredModel(key=candidate, manifest=manifest, blobs=self.blobs)
+        return None
+
+    def find(self, key: str) -> StoredModel | None:
+        """A model as it was last imported. Its origin is not looked at."""
+        found = self._read_record(key) if _KEY.fullmatch(key) else None
+        return StoredModel(key=key, manifest=found[0], blobs=self.blobs) if found else None
+
+    def models(self) -> list[StoredModel]:
+        """Every model that was imported with its weights."""
+        found = (self.find(path.stem) for path in sorted(self.home.glob("models/*.json")))
+        return [model for model in found if model is not None]
+
+    def is_whole(self, model: StoredModel) -> bool:
+        return self.blobs.has_all(_blobs_of(model.manifest))
+
+    def _read_record(self, key: str) -> tuple[Manifest, str | None] | None:
+        """A damaged record counts as absent, so that importing again repairs it."""
+        try:
+            data = (self.home / "models" / f"{key}.json").read_bytes()
+            record = msgspec.json.decode(data, type=_Record)
+            return read_manifest(bytes(record.manifest)), record.stamp
+        except (FileNotFoundError, UnicodeDecodeError, msgspec.MsgspecError, DamagedManifestError):
+            return None
+
+    def _check_version(self) -> None:
+        marker = self.home / "store.json"
+        try:
+            version = msgspec.json.decode(marker.read_bytes(), type=_Marker).format_version
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except msgspec.MsgspecError as error:
+            raise TunetabError(f"{marker} is damaged ({error}). Delete it to go on.") from error
+        if version != STORE_VERSION:
+            raise TunetabError(
+                f"The model store in {self.home} has format version {version}, and this Tunetab "
+                f"reads version {STORE_VERSION}. Update Tunetab, or set TUNETAB_HOME."
+            )
+
+    def _lock(self, name: str) -> FileLock:
+        return FileLock(self.home / "locks" / name)
+
+    @contextmanager
+    def _staging(self, key: str, report: OnProgress) -> Iterator[Path]:
+        for folder in ("models", "blobs", "staging", "locks"):
+            (self.home / folder).mkdir(parents=True, exist_ok=True)
+        lock = self._lock(key)
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=WAIT_REPORT_SECONDS)
+            except Timeout:
+                report(0, 0)
+        staging = self.home / "staging" / key
+        try:
+            shutil.rmtree(staging, ignore_errors=True)
+            self._remove_abandoned_staging()
+            staging.mkdir()
+            yield staging
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+            lock.release()
+
+    def _remove_abandoned_staging(self) -> None:
+        """The system frees the lock of a process that was killed."""
+        for folder in (self.home / "staging").iterdir():
+            if _KEY.fullmatch(folder.name.removesuffix(TEXT_ONLY)):
+                with suppress(Timeout), self._lock(folder.name).acquire(blocking=False):
+                    shutil.rmtree(folder, ignore_errors=True)
+
+    def _commit(self, key: str, staging: Path, manifest: Manifest, stamp: str | None) -> None:
+        record = _Record(stamp=stamp, manifest=msgspec.Raw(msgspec.json.encode(manifest)))
+        with self._lock("commit"):
+            _publish(_Marker(STORE_VERSION), staging, self.home / "store.json")
+            for sha256 in {blob.sha256 for blob in _blobs_of(manifest)}:
+                (staging / sha256).replace(self.blobs.path(sha256))
+            _publish(record, staging, self.home / "models" / f"{key}.json")
+            self._remove_unused_blobs()
+
+    def _remove_unused_blobs(self) -> None:
+        used = set()
+        for path in self.home.glob("models/*.json"):
+            try:
+                found = self._read_record(path.stem)
+            except TunetabError:
+                return  # a newer Tunetab wrote it, and we cannot tell what it uses
+            if found:
+                used |= {blob.sha256 for blob in _blobs_of(found[0])}
+        for path in self.blobs.folder.iterdir():
+            if SHA256.fullmatch(path.name) and path.name not in used:
+                with suppress(OSError):  # Windows refuses while a reader has it open
+                    path.unlink()
+
+
+def _publish(content: msgspec.Struct, staging: Path, destination: Path) -> None:
+    draft = staging / "draft.json"
+    with draft.open("wb") as file:
+        file.write(msgspec.json.encode(content))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(destination)
