@@ -1,0 +1,51 @@
+"""Where a run keeps its checkpoints, which of them stay, and which one a resume uses."""
+
+from typing import Protocol
+
+from tunetab.errors import TunetabError
+from tunetab.formats.checkpoint import Checkpoint, DamagedCheckpointError
+from tunetab.training.job import SaveSettings
+
+
+class CheckpointStore(Protocol):
+    """The checkpoints of one run, by step. A failure raises TunetabError or OSError."""
+
+    async def steps(self) -> list[int]:
+        """In any order."""
+
+    async def load(self, step: int) -> bytes: ...
+
+    async def save(self, step: int, data: bytes) -> None:
+        """All or nothing: after a failure or a crash, the store is as it was."""
+
+    async def delete(self, step: int) -> None: ...
+
+
+async def load_newest(store: CheckpointStore) -> tuple[Checkpoint | None, list[str]]:
+    """The newest whole checkpoint, and a warning for each damaged one that was passed over."""
+    warnings = []
+    for step in sorted(await store.steps(), reverse=True):
+        try:
+            return Checkpoint.from_bytes(await store.load(step)), warnings
+        except DamagedCheckpointError as error:
+            warnings.append(f"The checkpoint of step {step} cannot be used. {error}")
+    if warnings:
+        raise TunetabError(f"{warnings[0]} There is no whole checkpoint before it.")
+    return None, warnings
+
+
+def is_step_save(step: int, settings: SaveSettings) -> bool:
+    return settings.save_every > 0 and step > 0 and step % settings.save_every == 0
+
+
+async def prune(store: CheckpointStore, *, newest: int, settings: SaveSettings) -> None:
+    """Step saves count against the user's limit; those made by time never push them out."""
+    stored = sorted(await store.steps(), reverse=True)
+    # Anything later than the checkpoint just written is one that a resume found damaged.
+    whole = [step for step in stored if step <= newest]
+    step_saves = [step for step in whole if is_step_save(step, settings)]
+    fallbacks = [step for step in whole[:2] if not is_step_save(step, settings)]
+    kept = {newest, *fallbacks, *step_saves[: settings.max_step_saves_to_keep]}
+    for step in stored:
+        if step not in kept:
+            await store.delete(step)
