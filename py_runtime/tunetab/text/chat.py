@@ -1,0 +1,176 @@
+"""A model's chat format: the ids that chat feeds it, and the ids and labels that train it."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import msgspec
+
+from tunetab.errors import TunetabError
+from tunetab.formats.manifest import ModelSource
+from tunetab.text.added_tokens import TokenFinder
+from tunetab.text.chat_settings import FILE_NAMES, read_chat_settings
+from tunetab.text.messages import Message, read_message
+from tunetab.text.template import ChatTemplate
+from tunetab.text.tokenizer import Tokenizer
+
+NO_LOSS = -100
+
+# For a model without a template. It needs no token that pretraining left untrained.
+_PLAIN_TEMPLATE = (
+    "{{ start_text }}{% for message in messages %}"
+    "{{ message.role | capitalize }}:\n{{ message.content }}"
+    "{{ eos_token if message.role == 'assistant' else '\n\n' }}"
+    "{% endfor %}{{ 'Assistant:\n' if add_generation_prompt else '' }}"
+)
+_END_OF_DOCUMENT = ("<|endoftext|>", "<|end_of_text|>")
+_THINK_TAGS = re.compile("</?think>")
+
+
+class LabelledIds(msgspec.Struct):
+    input_ids: list[int]
+    labels: list[int]  # aligned with input_ids: the id where it carries loss, else NO_LOSS
+
+
+class ChatFormat:
+    def __init__(self, files: Mapping[str, bytes], *, config: Mapping[str, Any]) -> None:
+        """`files` are the model's tokenizer files by name, and `config` is its config.json."""
+        if "tokenizer.json" not in files:
+            raise TunetabError("The model has no tokenizer.json.")
+        tokenizer = self.tokenizer = Tokenizer(files["tokenizer.json"])
+        settings = read_chat_settings(files, config=config, tokenizer=tokenizer)
+        eos = tokenizer.decode(settings.eos_ids[:1])
+        self.format_note: str | None = None  # says so when the format is not the model's own
+        named_tokens = settings.named_tokens
+        if settings.template is None:
+            named_tokens = {"start_text": tokenizer.decode(tokenizer.start_ids), "eos_token": eos}
+            self.format_note = (
+                'The model has no chat template, so turns are headed "User:" and "Assistant:", '
+                f"and answers end with {eos}."
+            )
+        self.template_source = settings.template or _PLAIN_TEMPLATE
+        self._template = ChatTemplate(self.template_source, named_tokens=named_tokens)
+
+        after_answer, self.renders_reasoning = self._probe()
+        markers = TokenFinder(t.content for t in tokenizer.added_tokens if t.content.strip())
+        marker = markers.search(after_answer)
+        self._end_of_turn = marker[0] if marker else None
+        turn_id = tokenizer.token_id(marker[0]) if marker else None
+        self.stop_ids = frozenset([*settings.eos_ids, *([] if turn_id is None else [turn_id])])
+        if not self.stop_ids:
+            raise TunetabError("The model names no end-of-text token, so it could never stop.")
+
+        self.answer_end_id = settings.eos_ids[0] if turn_id is None else turn_id
+        # Base models often carry their chat sibling's template without ever having seen its
+        # end-of-turn token. LoRA leaves the embedding alone, so it cannot teach that token.
+        if eos in _END_OF_DOCUMENT and self.answer_end_id not in settings.eos_ids:
+            self.answer_end_id = settings.eos_ids[0]
+            self.format_note = (
+                f"Answers end with {eos}: the model's configs do not stop at "
+                f"{self._end_of_turn}, which marks a base model that has not learnt that token."
+            )
+        self.control_tokens = TokenFinder(
+            t.content for t in tokenizer.added_tokens if t.special or t.id in self.stop_ids
+        )
+        identity = msgspec.json.encode([settings, self.template_source], order="sorted")
+        self.fingerprint = hashlib.sha256(files["tokenizer.json"] + identity).hexdigest()
+
+    @classmethod
+    async def load(cls, source: ModelSource) -> Self:
+        names = [name for name in FILE_NAMES if name in source.manifest.files]
+        files = {name: await source.read_file(name) for name in names}
+        return cls(files, config=source.manifest.config)
+
+    def raw_ids(self, text: str) -> list[int]:
+        """No template. Special-token text counts as tokens, and a BOS is not doubled."""
+        ids, start = self.tokenizer.encode(text), self.tokenizer.start_ids
+        return ids if ids[: len(start)] == start else start + ids
+
+    def prompt_ids(
+        self, messages: Sequence[Mapping[str, Any]], *, thinking: bool = False
+    ) -> list[int]:
+        """Ends where the assistant speaks. `thinking` is the template's enable_thinking."""
+        if not messages:
+            raise TunetabError("The conversation has no messages.")
+        turns = [
+            self._as_turn(read_message(message, number=number))
+            for number, message in enumerate(messages, 1)
+        ]
+        return self.tokenizer.encode_quoted(self._render_prompt(turns, thinking=thinking))
+
+    def label(self, messages: Sequence[Message]) -> list[LabelledIds]:
+        """Puts loss on each answer and its end token, after the ids that `prompt_ids` gives.
+
+        An answer joins the sequence before it when its prompt continues that sequence id for
+        id. Otherwise (Qwen3 drops think blocks from earlier turns) it starts a new one.
+        """
+        turns = [self._as_turn(message) for message in messages]
+        sequences: list[LabelledIds] = []
+        for index, message in enumerate(messages):
+            if message.role != "assistant" or not message.trained:
+                continue
+            prompt, answer = self._split_last_turn(turns[: index + 1], message)
+            # Encoded apart, because a model cannot merge its first token into the prompt's last.
+            prompt_ids = self.tokenizer.encode_quoted(prompt)
+            answer_ids = [*self.tokenizer.encode_quoted(answer), self.answer_end_id]
+            labels = []
+            if sequences and prompt_ids[: len(sequences[-1].labels)] == sequences[-1].input_ids:
+                labels = sequences.pop().labels
+            labels += [NO_LOSS] * (len(prompt_ids) - len(labels)) + answer_ids
+            sequences.append(LabelledIds(prompt_ids + answer_ids, labels))
+        return sequences
+
+    def _probe(self) -> tuple[str, bool]:
+        """What the template writes after an answer, and whether it shows reasoning."""
+        answer, reasoning = "Probed answer", "Probed reasoning"
+        turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": answer}]
+        _, found, after_answer = self._render(turns, thinking=False).rpartition(answer)
+        if not found:
+            raise TunetabError("The model's chat template leaves out the assistant's answer.")
+        turns[-1] |= {"reasoning_content": reasoning, "thinking": reasoning}
+        return after_answer, reasoning in self._render(turns, thinking=True)
+
+    def _as_turn(self, message: Message) -> dict[str, str]:
+        """A message as the template gets it, with any special-token text quoted."""
+        turn = {"role": message.role, "content": self.control_tokens.quote(message.content)}
+        if message.reasoning:
+            reasoning = self.control_tokens.quote(message.reasoning)
+            if self.renders_reasoning:
+                turn |= {"reasoning_content": reasoning, "thinking": reasoning}
+            else:
+                turn["content"] = f"<think>\n{reasoning}\n</think>\n\n{turn['content']}"
+        return turn
+
+    def _render(self, turns: list[dict[str, str]], *, thinking: bool, prompt: bool = False) -> str:
+        return self._template.render(turns, add_generation_prompt=prompt, enable_thinking=thinking)
+
+    def _render_prompt(self, turns: list[dict[str, str]], *, thinking: bool) -> str:
+        prompt = self._render(turns, thinking=thinking, prompt=True)
+        for number, turn in enumerate(turns, 1):
+            # Templates shorten earlier answers on purpose.
+            if turn["role"] != "assistant" and turn["content"].strip() not in prompt:
+                raise TunetabError(
+                    f"The chat template leaves out or rewrites message {number} ({turn['role']})."
+                )
+        return prompt
+
+    def _split_last_turn(self, turns: list[dict[str, str]], message: Message) -> tuple[str, str]:
+        """The prompt for the last turn, and that turn's text up to its end-of-turn token."""
+        reasons = bool(message.reasoning)
+        for thinking in (reasons, not reasons):
+            prompt = self._render_prompt(turns[:-1], thinking=thinking)
+            whole = self._render(turns, thinking=thinking)
+            if whole.startswith(prompt):
+                break
+        else:
+            raise TunetabError(
+                f"The chat template writes message {len(turns)} after other text than it "
+                "prompts with, so training on it would not carry over to chat."
+            )
+        answer = whole[len(prompt) :]
+        answer = answer.partition(self._end_of_turn)[0] if self._end_of_turn else answer.rstrip()
+        written = [*_THINK_TAGS.split(turns[-1]["content"]), turns[-1].get("reasoning_content", "")]
+        if not all(part.strip() in answer for part in written):
+            raise TunetabError(f"The chat template leaves out part of message {len(turns)}.")
+        return prompt, answer

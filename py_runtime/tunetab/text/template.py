@@ -1,0 +1,122 @@
+"""Renders a model's Jinja chat template in a sandbox, to the text that transformers renders."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from types import BuiltinMethodType
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError, TemplateSyntaxError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context, LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+
+from tunetab.errors import TunetabError
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_COUNTERS = frozenset({"first", "last", "index", "index0", "length"})
+_TEXT_METHODS = frozenset({"startswith", "endswith", "split", "strip", "lstrip", "rstrip"})
+
+
+class _GenerationTag(Extension):
+    """{% generation %} marks answers for transformers' masks. Ours need no marks."""
+
+    tags = {"generation"}  # noqa: RUF012 (Jinja declares it on the class)
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.Scope(body, lineno=line)
+
+
+class _Namespace(Namespace):
+    """Jinja's namespace answers for any name that it is given, even one that Python looks up."""
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            raise TemplateError(f"a namespace may not hold the private name {name!r}")
+        super().__setitem__(name, value)
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Answers the commonest harmless look-ups directly: the checks are most of a render's time."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        kind = type(obj)
+        if kind is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if (kind is LoopContext and attribute in _LOOP_COUNTERS) or (
+            kind is str and attribute in _TEXT_METHODS
+        ):
+            return getattr(obj, attribute)
+        return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        if (
+            type(function) is BuiltinMethodType
+            and type(function.__self__) is str
+            and function.__name__ in _TEXT_METHODS
+            and kwargs.keys() <= {"_loop_vars", "_block_vars"}  # Jinja's own, which it drops too
+        ):
+            return function(*args)
+        return super().call(context, function, *args, **kwargs)
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    """Jinja's own filter escapes HTML and sorts keys."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
+
+
+class ChatTemplate:
+    def __init__(self, source: str, *, named_tokens: Mapping[str, str]) -> None:
+        """`named_tokens` holds bos_token, eos_token and the like."""
+        sandbox = _Sandbox(
+            trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
+        )
+        sandbox.filters["tojson"] = _to_json
+        # One moment for every render, so that a prompt and its answer never differ in date.
+        now = datetime.now()
+        self._variables: dict[str, Any] = {
+            **sandbox.globals,
+            **named_tokens,
+            "namespace": _Namespace,
+            "raise_exception": _raise_exception,
+            "strftime_now": lambda format: now.strftime(format),
+            "tools": None,
+            "documents": None,
+        }
+        try:
+            self._template = sandbox.from_string(source)
+        except TemplateSyntaxError as error:
+            raise TunetabError(
+                f"The model's chat template has an error on line {error.lineno}: {error.message}"
+            ) from error
+
+    def render(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
+        # A shared context skips Template.render's copying of the globals.
+        context = self._template.new_context(
+            {**self._variables, "messages": messages, **variables}, shared=True
+        )
+        try:
+            return "".join(self._template.root_render_func(context))
+        except Exception as error:  # a template is the model's own code, and may fail in any way
+            raise TunetabError(f"The chat template rejects the conversation: {error}") from error
