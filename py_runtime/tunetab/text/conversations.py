@@ -9,6 +9,7 @@ from tunetab.text.messages import (
     MalformedError,
     Message,
     kind_of,
+    list_keys,
     read_fields,
     read_message,
     read_text,
@@ -25,6 +26,9 @@ def read_conversation(row: object) -> list[Message]:
             raise MalformedError('The row has both "messages" and "completion". Keep one.')
         messages = _read_messages(fields["messages"], first_number=1)
     elif "prompt" in fields or "completion" in fields:
+        for key in ("prompt", "completion"):
+            if key not in fields:
+                raise TunetabError(f'The row has no "{key}" (its keys: {list_keys(fields)}).')
         prompt = _read_side(fields, "prompt", role="user", first_number=1)
         messages = [
             *(replace(m, trained=False) if m.role == "assistant" else m for m in prompt),
@@ -33,7 +37,7 @@ def read_conversation(row: object) -> list[Message]:
     elif fields:
         raise MalformedError(
             f'The row needs "messages", or "prompt" and "completion" (its keys: '
-            f"{', '.join(list(fields)[:8])})."
+            f"{list_keys(fields)})."
         )
     else:
         raise TunetabError("The row is empty.")
@@ -58,7 +62,7 @@ def _read_messages(value: object, *, first_number: int) -> list[Message]:
 
 def _read_side(fields: dict[str, Any], key: str, *, role: str, first_number: int) -> list[Message]:
     """A prompt or a completion: one turn's text, or a list of messages."""
-    value = fields.get(key, [])
+    value = fields[key]
     if not isinstance(value, list):
         value = [{"role": role, "content": read_text(value, subject=f'"{key}"')}]
     return _read_messages(value, first_number=first_number)

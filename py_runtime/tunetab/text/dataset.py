@@ -32,6 +32,7 @@ class Dataset:
     # Covers the rows in use, their cuts and the chat format. It leaves out how the file was
     # saved, and the ids, because some templates write today's date and a run may resume tomorrow.
     fingerprint: str
+    system_prompt: str | None  # the commonest among the rows in use, for chat to use too
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def read_dataset(
 
     examples: list[Example] = []
     cut, warnings = [], list[RowNote]()
+    system_prompts = Counter[str | None]()
     digest = hashlib.sha256(chat.fingerprint.encode())
     for index, (row, messages) in enumerate(conversations):
         if on_progress and index % _ROWS_BETWEEN_PROGRESS == 0:
@@ -74,6 +76,7 @@ def read_dataset(
         warnings += map(row.note, _surprises(messages, chat))
         if cut_reason:
             cut.append(row.note(cut_reason))
+        system_prompts[messages[0].content if messages[0].role == "system" else None] += 1
         digest.update(msgspec.json.encode([messages, max_length if cut_reason else None]))
     if on_progress:
         on_progress(len(records), len(records))
@@ -94,7 +97,12 @@ def read_dataset(
         longest=max(lengths),
         format_note=chat.format_note,
     )
-    return Dataset(examples=examples, report=report, fingerprint=digest.hexdigest())
+    return Dataset(
+        examples=examples,
+        report=report,
+        fingerprint=digest.hexdigest(),
+        system_prompt=system_prompts.most_common(1)[0][0],
+    )
 
 
 def _read_conversations(

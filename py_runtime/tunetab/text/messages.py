@@ -32,6 +32,10 @@ def kind_of(value: object) -> str:
     return "null" if value is None else kinds.get(type(value), "a number")
 
 
+def list_keys(fields: Mapping[str, Any]) -> str:
+    return ", ".join(repr(key[:40]) for key in list(fields)[:8]) or "none"
+
+
 def read_fields(value: object, *, subject: str) -> dict[str, Any]:
     """Keys without case or padding. A null counts as absent, as tables export it."""
     if not isinstance(value, Mapping):
@@ -64,7 +68,7 @@ def read_message(value: object, *, number: int) -> Message:
     subject = f"Message {number}"
     fields = read_fields(value, subject=subject)
     if "role" not in fields:
-        raise MalformedError(f'{subject} has no "role" (its keys: {", ".join(fields) or "none"}).')
+        raise MalformedError(f'{subject} has no "role" (its keys: {list_keys(fields)}).')
     role = read_text(fields["role"], subject=f"{subject}'s role").strip().lower()
     if role == "tool" or fields.get("tool_calls") or fields.get("function_call"):
         raise TunetabError(f"{subject} is a tool call or result, which is not supported.")

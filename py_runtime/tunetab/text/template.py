@@ -94,13 +94,13 @@ class ChatTemplate:
         )
         sandbox.filters["tojson"] = _to_json
         # One moment for every render, so that a prompt and its answer never differ in date.
-        now = datetime.now()
+        now = datetime.now().astimezone()
         self._variables: dict[str, Any] = {
             **sandbox.globals,
             **named_tokens,
             "namespace": _Namespace,
             "raise_exception": _raise_exception,
-            "strftime_now": lambda format: now.strftime(format),
+            "strftime_now": now.strftime,
             "tools": None,
             "documents": None,
         }

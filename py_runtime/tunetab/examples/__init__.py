@@ -1,0 +1,33 @@
+"""Small datasets that ship with Tunetab, so that a first run needs no file."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+
+
+@dataclass(frozen=True, kw_only=True)
+class BundledExample:
+    title: str
+    description: str
+    try_prompts: list[str]  # none of them is in the data
+    file_name: str
+
+    def read(self) -> bytes:
+        return files(__name__).joinpath(self.file_name).read_bytes()
+
+
+BUNDLED: dict[str, BundledExample] = {
+    "cafe-orders": BundledExample(
+        title="Café orders to JSON",
+        description=(
+            "200 one-sentence drink orders, each answered with the same four JSON fields. "
+            "Synthetic and model-labelled."
+        ),
+        try_prompts=[
+            "Three large mochas to go, please.",
+            "Could I have a small mint tea for here?",
+            "We'll take two medium lemonades out to the car.",
+            "One big cappuccino, and I'll drink it here.",
+        ],
+        file_name="cafe_orders.jsonl",
+    ),
+}
