@@ -164,12 +164,14 @@ class _Config(msgspec.Struct):
     def selects(self, path: str) -> bool:
         if self.exclude_modules and _names(self.exclude_modules, path):
             return False
-        if self.target_modules in (None, "all-linear") or path in (self.target_modules or ()):
+        if self.target_modules is None or self.target_modules == "all-linear":
+            return True
+        if isinstance(self.target_modules, list) and path in self.target_modules:
             return True
         layers = self.layers_to_transform
         layers = [layers] if isinstance(layers, int) else layers
         in_layers = not layers or layer_and_module(path)[0] in layers
-        return in_layers and _names(self.target_modules or [], path)
+        return in_layers and _names(self.target_modules, path)
 
 
 def _names(selection: list[str] | str, path: str) -> bool:

@@ -1,7 +1,7 @@
 """What a completion takes and gives. Names and defaults are those of llama.cpp's server."""
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 from msgspec import Meta
@@ -38,7 +38,7 @@ class Piece(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """One a token. `text` is empty while a character or a possible stop string is incomplete."""
 
     text: str
-    token_id: int
+    token_id: int | None  # None for held text that a cancellation lets go
 
 
 class Timings(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +50,17 @@ class Timings(msgspec.Struct, frozen=True, kw_only=True):
     predicted_ms: float
     predicted_per_token_ms: float
     predicted_per_second: float
+
+    @classmethod
+    def of(cls, *, prompt: tuple[int, float], predicted: tuple[int, float]) -> Self:
+        """Each phase is (tokens, seconds)."""
+        fields: dict[str, Any] = {}
+        for phase, (tokens, seconds) in {"prompt": prompt, "predicted": predicted}.items():
+            fields[f"{phase}_n"] = tokens
+            fields[f"{phase}_ms"] = 1000 * seconds
+            fields[f"{phase}_per_token_ms"] = 1000 * seconds / tokens if tokens else 0.0
+            fields[f"{phase}_per_second"] = tokens / seconds if seconds else 0.0
+        return cls(**fields)
 
 
 class CompletionResult(msgspec.Struct, frozen=True, kw_only=True, tag=True):

@@ -53,6 +53,10 @@ class DatasetSettings(Settings, frozen=True, kw_only=True):
 class NetworkSettings(Settings, frozen=True, kw_only=True):
     """None takes the value from the adapter that the run starts from, or else the default."""
 
+    refused_keys: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("r", "rank"), "is called network.linear here"
+    )
+
     type: Literal["lora"] = "lora"
     linear: Positive | None = None  # the rank; DEFAULT_RANK
     linear_alpha: Amount | None = None  # DEFAULT_ALPHA
