@@ -1,0 +1,197 @@
+"""The conversation with the shown run's model, or before any run with the chosen base model."""
+
+from contextlib import ExitStack, aclosing
+from typing import assert_never
+
+from tunetab.errors import DeviceError, TunetabError
+from tunetab.generation.completion import CompletionParams, Piece
+from tunetab.generation.generator import Generator
+from tunetab.models.lora import Adapter
+from tunetab.models.model import Model
+from tunetab.tab import commands, events
+from tunetab.tab.areas import Area
+from tunetab.tab.catalog import Catalog
+from tunetab.tab.engine import Engine
+from tunetab.tab.events import Answer, Turn
+from tunetab.tab.export import newest_checkpoint
+from tunetab.tab.run_store import StoredRun
+
+# Greedy, so that two answers differ because of the adapter and never by chance.
+_PARAMS = CompletionParams(temperature=0, n_predict=512)
+
+
+def conversation(turns: list[Turn], *, system_prompt: str, adapter: bool) -> list[dict[str, str]]:
+    """The messages that lead to the last question. Each side sees its own earlier answers."""
+    messages = [{"role": "system", "content": system_prompt}] if system_prompt.strip() else []
+    for turn in turns[:-1]:
+        if spoken := [answer for answer in turn.answers if answer.text]:
+            answer = next((own for own in spoken if own.adapter == adapter), spoken[0])
+            messages.append({"role": "user", "content": turn.question})
+            messages.append({"role": "assistant", "content": answer.text})
+    return [*messages, {"role": "user", "content": turns[-1].question}]
+
+
+class Chat:
+    def __init__(self, emit: events.Emit, catalog: Catalog, engine: Engine, area: Area) -> None:
+        self._emit = emit
+        self._catalog = catalog
+        self._engine = engine
+        self._area = area
+        self._subject: StoredRun | str = ""  # a run, or the name of a base model
+        self._step = 0  # of the subject's adapter; 0: it has none
+        self._training = False
+        self._turns: list[Turn] = []
+        self._system_prompt = ""
+        self._use_adapter = True
+        # The generator, with the model and the adapter's step that it was made for.
+        self._loaded: tuple[Generator, Model, int] | None = None
+        self._on_gpu = ExitStack()
+
+    async def follow(self, subject: StoredRun | str, *, training: bool) -> None:
+        """A new subject begins a new conversation. Training has the GPU to itself."""
+        step = subject.record.step if isinstance(subject, StoredRun) else 0
+        if (subject, step, training) == (self._subject, self._step, self._training):
+            return
+        if subject != self._subject or training:
+            await self.release()
+            self._area.clear()
+        if subject != self._subject:
+            self._turns, self._use_adapter = [], True
+            self._system_prompt = "" if isinstance(subject, str) else subject.record.system_prompt
+        self._subject, self._step, self._training = subject, step, training
+        self._show()
+
+    async def release(self) -> None:
+        """Stops answering, and frees all that chat holds on the GPU."""
+        await self._area.cancel()
+        self._unload()
+
+    def _unload(self) -> None:
+        self._loaded = None
+        self._on_gpu.close()
+
+    async def handle(self, command: commands.ChatCommand) -> None:
+        match command:
+            case commands.Ask(text):
+                if self._open:
+                    await self._area.cancel()
+                    self._turns.append(Turn(text.strip(), []))
+                    await self._start_answer(adapter=self._adapter_on)
+            case commands.Compare():
+                if self._can_compare:
+                    await self._start_answer(adapter=not self._turns[-1].answers[0].adapter)
+            case commands.StopAnswer():
+                await self._area.cancel()
+            case commands.ClearChat():
+                await self._area.cancel()
+                self._area.clear()
+                self._turns = []
+            case commands.UseAdapter(on):
+                self._use_adapter = on
+            case commands.SetSystemPrompt(text):
+                self._system_prompt = text
+            case _:
+                assert_never(command)
+        self._show()
+
+    @property
+    def _open(self) -> bool:
+        return self._engine.adapter is not None and not self._training
+
+    @property
+    def _adapter_on(self) -> bool:
+        return self._use_adapter and self._step > 0
+
+    @property
+    def _can_compare(self) -> bool:
+        one_answer = bool(self._turns) and len(self._turns[-1].answers) == 1
+        return one_answer and self._step > 0 and self._open and not self._area.busy
+
+    async def _start_answer(self, *, adapter: bool) -> None:
+        messages = conversation(self._turns, system_prompt=self._system_prompt, adapter=adapter)
+        answer = Answer(adapter=adapter)
+        self._turns[-1].answers.append(answer)
+        self._show()
+
+        async def stream() -> None:
+            try:
+                await self._stream(messages, answer)
+            except DeviceError as error:
+                self._unload()
+                self._engine.close_device()
+                raise TunetabError(f"{error}\nNothing saved is lost. Ask again.") from error
+
+        def ended() -> None:
+            answer.ending = answer.ending or "stopped"
+            self._show()
+
+        await self._area.start(stream, then=ended)
+
+    async def _stream(self, messages: list[dict[str, str]], answer: Answer) -> None:
+        try:
+            generator = await self._generator()
+            self._area.idle()
+            # Setting the scale empties the cache, which the next turn would otherwise reuse.
+            if self._step and generator.context.adapter_scale != float(answer.adapter):
+                generator.context.adapter_scale = float(answer.adapter)
+            async with aclosing(generator.generate(messages, _PARAMS)) as stream:
+                async for event in stream:
+                    if isinstance(event, Piece):
+                        answer.text += event.text
+                        self._emit(events.Piece(event.text))
+                    else:
+                        answer.ending = "limit" if event.stopped_limit else "complete"
+        except Exception:
+            answer.ending = "failed"
+            raise
+
+    async def _generator(self) -> Generator:
+        subject, step, area = self._subject, self._step, self._area
+        if isinstance(subject, StoredRun):
+            manifest = await subject.manifest()
+        else:
+            manifest = await self._catalog.manifest(subject, area)
+        model = await self._engine.model(manifest, area)
+        if self._loaded is None or self._loaded[1:] != (model, step):
+            self._unload()
+            chat_format = await self._engine.chat_format(manifest, area)
+            area.begin("Getting ready to answer")
+            adapter = None
+            if isinstance(subject, StoredRun) and step:
+                checkpoint = await newest_checkpoint(subject, area)
+                adapter = await Adapter.create(model, checkpoint.adapter)
+                self._on_gpu.callback(adapter.dispose)
+            generator = await Generator.create(model, chat_format, adapter)
+            self._on_gpu.callback(generator.dispose)
+            self._loaded = generator, model, step
+        return self._loaded[0]
+
+    def _hint(self) -> str | None:
+        if self._engine.adapter is None:
+            return "Chat needs WebGPU too."
+        if self._training:
+            return "Chat opens when training finishes or is stopped."
+        if self._turns:
+            return None
+        if self._step:
+            return "Ask something like your data, and compare the answer with the base model's."
+        return "There is no adapter yet, but you can see how the base model answers."
+
+    def _show(self) -> None:
+        answering = any(answer.ending is None for turn in self._turns for answer in turn.answers)
+        asked = {turn.question for turn in self._turns}
+        prompts = self._subject.record.try_prompts if isinstance(self._subject, StoredRun) else ()
+        offer = self._open and not answering
+        self._emit(
+            events.Chat(
+                open=self._open,
+                hint=self._hint(),
+                has_adapter=self._step > 0,
+                use_adapter=self._adapter_on,
+                system_prompt=self._system_prompt,
+                turns=self._turns,
+                answering=answering,
+                can_compare=self._can_compare,
+                suggestions=[text for text in prompts if offer and text not in asked],
+            )
+        )

@@ -1,0 +1,83 @@
+"""The tab's device, and the one model and tokenizer that are loaded."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+
+from tunetab.errors import DeviceError
+from tunetab.formats.manifest import Blob, Manifest
+from tunetab.gpu.device import AdapterInfo, Device
+from tunetab.models.model import Model, load_model
+from tunetab.tab import events
+from tunetab.tab.areas import Area
+from tunetab.tab.host import Host
+from tunetab.tab.model_cache import CachedSource, ModelCache
+from tunetab.text.chat import ChatFormat
+
+
+class Engine:
+    """`loaded` is called when a model has been loaded, and so has passed through the cache."""
+
+    def __init__(self, host: Host, cache: ModelCache, *, loaded: Callable[[], None]) -> None:
+        self._loaded = loaded
+        self._host = host
+        self._cache = cache
+        self._device: Device | None = None
+        self._model: Model | None = None
+        self._chat_format: tuple[dict[str, Blob], ChatFormat] | None = None
+        self.adapter: AdapterInfo | None = None  # None until a device has opened
+
+    async def open_device(self) -> Device:
+        """The open device, or a new one if that has been lost."""
+        if self._device is not None:
+            try:
+                await self._device.check()
+            except DeviceError:
+                self.close_device()
+            else:
+                return self._device
+        try:
+            self._device = await self._host.open_device()
+        except DeviceError as error:
+            self._host.emit(events.Device(problem=str(error)))
+            raise
+        self.adapter = self._device.adapter
+        self._host.emit(events.Device(name=self.adapter.name, software=self.adapter.software))
+        return self._device
+
+    def close_device(self) -> None:
+        """After a DeviceError, nothing on the device can be trusted."""
+        if self._device is not None:
+            self._device.close()
+        self._device = self._model = None
+
+    async def model(self, manifest: Manifest, area: Area) -> Model:
+        """Loading another model frees the last: nothing may still be running on that."""
+        device = await self.open_device()
+        if self._model is not None:
+            if (self._model.name, self._model.fingerprint) == (manifest.name, manifest.fingerprint):
+                return self._model
+            self._model.dispose()
+            self._model = None
+        on_progress = area.begin("Loading the model", in_bytes=True)
+        async with aclosing(CachedSource(manifest, self._cache)) as source:
+            self._model = await load_model(device, source, on_progress=on_progress)
+        self._loaded()
+        return self._model
+
+    async def chat_format(self, manifest: Manifest, area: Area) -> ChatFormat:
+        if self._chat_format is None or self._chat_format[0] != manifest.files:
+            area.begin("Loading the tokenizer")
+            loaded = await ChatFormat.load(CachedSource(manifest, self._cache))
+            self._chat_format = manifest.files, loaded
+        return self._chat_format[1]
+
+    async def download(self, manifest: Manifest, area: Area) -> None:
+        """Fills the cache, without using the GPU."""
+        on_progress = area.begin("Saving the model in this browser", in_bytes=True)
+        sizes = [shard.size for shard in manifest.shards]
+        async with aclosing(CachedSource(manifest, self._cache)) as source:
+            for name in manifest.files:
+                await source.read_file(name)
+            for index in range(len(sizes)):
+                await source.read_shard(index)
+                on_progress(sum(sizes[: index + 1]), sum(sizes))

@@ -1,0 +1,215 @@
+"""What the page draws. As JSON, each event carries its tag under "type".
+
+An event holds the whole state of its part of the page, except `Step` and `Piece`, which add to it.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+AreaName = Literal["page", "model", "data", "run", "files", "chat"]
+Level = Literal["info", "warning", "error"]
+Phase = Literal[
+    "starting", "training", "stopping", "elsewhere", "interrupted", "stopped", "finished"
+]
+
+
+class Event(Struct, tag=str.lower):
+    pass
+
+
+Emit = Callable[[Event], None]
+
+
+class Ready(Event):
+    pass
+
+
+class Progress(Event, kw_only=True):
+    area: AreaName
+    label: str
+    done: int
+    total: int  # 0: not known
+    in_bytes: bool
+    cancellable: bool
+
+
+class Idle(Event):
+    area: AreaName
+
+
+class Notice(Event):
+    area: AreaName
+    level: Level
+    message: str | None  # None clears it
+
+
+class Device(Event, kw_only=True):
+    name: str = ""
+    software: bool = False
+    problem: str | None = None  # why there is no device
+
+
+class ModelChoice(Struct, kw_only=True):
+    name: str
+    size: int | None
+    imported: bool  # the server holds it
+    cached: bool  # this browser holds all of it
+
+
+class Models(Event, kw_only=True):
+    models: list[ModelChoice]
+    selected: str
+    can_download: bool
+
+
+class DataFile(Struct, kw_only=True):
+    name: str
+    size: int
+    description: str | None
+
+
+class ExampleChoice(Struct, kw_only=True):
+    id: str
+    title: str
+    description: str
+
+
+class LineNote(Struct, order=True):
+    line: int
+    fate: Literal["cut", "dropped", "kept"]
+    reason: str
+
+
+class Span(Struct):
+    text: str
+    learned: bool
+
+
+class PreviewRow(Struct):
+    line: int
+    spans: list[Span]
+
+
+class Report(Struct, kw_only=True):
+    whole: int
+    cut: int
+    dropped: int
+    tokens: int
+    notes: list[LineNote]  # the first ones
+    unlisted_notes: int
+    format_note: str | None
+    preview: list[PreviewRow]
+
+
+class Data(Event, kw_only=True):
+    file: DataFile | None
+    report: Report | None
+    examples: list[ExampleChoice]
+
+
+class FormSettings(Struct, frozen=True, kw_only=True):
+    """The settings form, as typed."""
+
+    duration: str
+    unit: Literal["epochs", "steps"]
+    learning_rate: str
+    rank: str
+    batch_size: str
+    max_length: str
+
+
+class Preset(Event):
+    settings: FormSettings
+
+
+class RunSize(Struct, kw_only=True):
+    steps: int
+    examples: int
+    seconds: float | None  # estimated on software adapters only
+
+
+class Plan(Event, kw_only=True):
+    problems: dict[str, str]  # by field of FormSettings
+    plan: RunSize | None
+    obstacle: str | None  # why Train is off
+    can_train: bool
+    software: bool
+    short: bool  # the settings are the short preset's
+
+
+class RunView(Struct, kw_only=True):
+    data_name: str
+    model_name: str
+    settings: str
+    phase: Phase
+    total_steps: int
+    losses: list[float]  # of steps 1, 2, ...
+    tokens_per_second: float | None
+    adapter_step: int  # the step that chat and download use; 0: there is no adapter yet
+    unsaved: bool  # that step did not fit in storage
+    can_resume: bool
+    usage: str
+
+
+class Run(Event):
+    run: RunView | None
+
+
+class Step(Event, kw_only=True):
+    step: int
+    loss: float
+    tokens_per_second: float
+    seconds_left: float
+
+
+class RunEntry(Struct, kw_only=True):
+    id: str
+    data_name: str
+    model_name: str
+    created: float
+    phase: Phase
+    step: int
+    total_steps: int
+    shown: bool
+    unsaved: bool
+    can_open: bool
+    can_delete: bool
+
+
+class Runs(Event):
+    runs: list[RunEntry]
+
+
+class File(Event):
+    """Its bytes travel beside the JSON."""
+
+    name: str
+
+
+class Answer(Struct, kw_only=True):
+    adapter: bool
+    text: str = ""
+    ending: Literal["complete", "stopped", "limit", "failed"] | None = None  # None: streaming
+
+
+class Turn(Struct):
+    question: str
+    answers: list[Answer]  # at most one with the adapter and one without
+
+
+class Chat(Event, kw_only=True):
+    open: bool
+    hint: str | None
+    has_adapter: bool
+    use_adapter: bool
+    system_prompt: str
+    turns: list[Turn]
+    answering: bool
+    can_compare: bool
+    suggestions: list[str]
+
+
+class Piece(Event):
+    text: str

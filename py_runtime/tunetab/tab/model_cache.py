@@ -1,0 +1,128 @@
+"""Model files by SHA-256: fetched, checked and kept in the browser."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from tunetab.errors import TunetabError
+from tunetab.formats.manifest import Blob, Manifest
+from tunetab.tab.host import (
+    Buffer,
+    Database,
+    FetchError,
+    Host,
+    NotFoundError,
+    StorageError,
+    StorageFullError,
+)
+
+DATABASE = "tunetab-models"
+FORMAT_VERSION = 1
+_BLOBS = "blobs"
+
+# Seconds before each attempt at a download.
+_RETRY_WAITS = (0.0, 0.0, 0.2, 1.0)
+
+
+def describe_size(size: int) -> str:
+    """In the decimal units that the page uses."""
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+class ModelCache:
+    """Only ever a shortcut: whatever it cannot read or keep comes from the server."""
+
+    def __init__(self, host: Host, database: Database, warn: Callable[[str], None]) -> None:
+        self._host = host
+        self._database = database
+        self._warn = warn
+
+    @classmethod
+    async def open(cls, host: Host, warn: Callable[[str], None]) -> "ModelCache":
+        return cls(host, await host.open_database(DATABASE, FORMAT_VERSION, [_BLOBS]), warn)
+
+    async def holds(self, manifest: Manifest) -> bool:
+        blobs = {blob.sha256 for blob in [*manifest.shards, *manifest.files.values()]}
+        return blobs <= set(await self._database.keys(_BLOBS))
+
+    async def clear(self) -> None:
+        keys = await self._database.keys(_BLOBS)
+        await self._database.write([(_BLOBS, key, None) for key in keys])
+
+    async def read(self, blob: Blob, *, title: str) -> Buffer:
+        """`title` names the blob in messages."""
+        with suppress(StorageError):
+            cached = await self._database.read(_BLOBS, blob.sha256)
+            if cached is not None and await self._host.sha256(cached) == blob.sha256:
+                return cached
+        buffer = await self._download(blob, title)
+        try:
+            # Not durable: a torn write fails its check on the next read.
+            await self._database.write([(_BLOBS, blob.sha256, buffer)], durable=False)
+        except StorageError as error:
+            await self._warn_not_kept(blob, error)
+        return buffer
+
+    async def read_bytes(self, blob: Blob, *, title: str) -> bytes:
+        return self._host.to_bytes(await self.read(blob, title=title))
+
+    async def _download(self, blob: Blob, title: str) -> Buffer:
+        for wait in _RETRY_WAITS:
+            await asyncio.sleep(wait)
+            try:
+                buffer = await self._host.fetch(f"blobs/{blob.sha256}")
+            except NotFoundError:
+                problem = (
+                    "is no longer on the server. Reload, and download that model again with the "
+                    "same weights"
+                )
+                break
+            except FetchError as error:
+                problem = f"could not be downloaded: {error}. Check that tunetab is still running"
+                continue
+            if await self._host.sha256(buffer) == blob.sha256:
+                return buffer
+            problem = (
+                "is damaged: its checksum was wrong on every download. Check for a proxy that "
+                "alters downloads, or import the model afresh"
+            )
+        raise TunetabError(f"{title} {problem}, then try again.")
+
+    async def _warn_not_kept(self, blob: Blob, error: StorageError) -> None:
+        cause = str(error)
+        if isinstance(error, StorageFullError):
+            used, allowed = map(describe_size, await self._host.storage_use())
+            cause = (
+                f"This browser's storage has no room for {describe_size(blob.size)} more "
+                f"({used} of {allowed} used)."
+            )
+        self._warn(f"{cause} The model still works, and will be fetched again next time.")
+
+
+class CachedSource:
+    """A ModelSource whose shards stay outside Python's heap. Close it after use."""
+
+    def __init__(self, manifest: Manifest, cache: ModelCache) -> None:
+        self.manifest = manifest
+        self._cache = cache
+        self._ahead: dict[int, asyncio.Task[Buffer]] = {}
+
+    async def read_file(self, name: str) -> bytes:
+        title = f"{name} of {self.manifest.name}"
+        return await self._cache.read_bytes(self.manifest.files[name], title=title)
+
+    async def read_shard(self, index: int) -> Buffer:
+        """Also starts on the next shard, so that it arrives while this one uploads."""
+        shards = self.manifest.shards
+        for wanted in range(index, min(index + 2, len(shards))):
+            if wanted not in self._ahead:
+                title = f"Part {wanted + 1} of {len(shards)} of {self.manifest.name}"
+                reading = self._cache.read(shards[wanted], title=title)
+                self._ahead[wanted] = asyncio.ensure_future(reading)
+        return await self._ahead.pop(index)
+
+    async def aclose(self) -> None:
+        for task in self._ahead.values():
+            task.cancel()
+        await asyncio.gather(*self._ahead.values(), return_exceptions=True)
+        self._ahead.clear()

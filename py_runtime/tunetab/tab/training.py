@@ -1,0 +1,140 @@
+"""One stretch of training in this tab, from taking the lock to letting it go."""
+
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from typing import Literal
+
+from tunetab.errors import DeviceError, OutOfMemoryError, TunetabError
+from tunetab.tab import events
+from tunetab.tab.areas import Area
+from tunetab.tab.engine import Engine
+from tunetab.tab.host import Host, StorageError
+from tunetab.tab.run_store import NewRun, StoredRun
+from tunetab.tab.settings import in_form_words
+from tunetab.text.dataset import read_dataset
+from tunetab.training.events import Saved, Started, Stepped, Warned
+from tunetab.training.run import TrainingRun
+
+# Held by the one tab that trains. Browsers also do not freeze a tab that holds a lock.
+_TRAINING_LOCK = "tunetab-training"
+
+
+def run_lock(run_id: str) -> str:
+    """Held while that run is being changed. It tells other tabs which run is training."""
+    return f"tunetab-run-{run_id}"
+
+
+class Session:
+    def __init__(
+        self, host: Host, engine: Engine, area: Area, stored: StoredRun, changed: Callable[[], None]
+    ) -> None:
+        self._host = host
+        self._engine = engine
+        self._area = area
+        self._changed = changed
+        self._run: TrainingRun | None = None
+        self.stored = stored
+        self.phase: Literal["starting", "training", "stopping"] = "starting"
+
+    @property
+    def losses(self) -> list[float]:
+        if self._run is None:
+            return list(self.stored.record.losses)
+        return [entry.loss for entry in self._run.history]
+
+    async def stop(self) -> None:
+        if self._run is None:
+            await self._area.cancel()
+        elif self.phase == "training":
+            self._run.stop()
+            self.phase = "stopping"
+            self._area.begin("Finishing this step and saving", cancellable=False)
+            self._changed()
+
+    async def train(self, new: NewRun | None) -> None:
+        """Trains a new run, or without one goes on from the stored run's checkpoint."""
+        stored = self.stored
+        async with (
+            self._host.lock(_TRAINING_LOCK, wait=False),
+            self._host.lock(run_lock(stored.id), wait=True),
+        ):
+            if new is not None:
+                await stored.store_inputs(new)
+            else:
+                await stored.reread()
+            try:
+                await self._set_active(True)
+                await self._train_explaining(new)
+            finally:
+                # Whatever ended it, only a closed tab leaves a run to resume by itself.
+                await self._set_active(False)
+
+    async def _set_active(self, active: bool) -> None:
+        # A full store has its say when a checkpoint is saved, and must not stop the run here.
+        with suppress(StorageError):
+            await self.stored.set_active(active)
+
+    async def _train_explaining(self, new: NewRun | None) -> None:
+        try:
+            run = await self._create_run(new)
+            try:
+                await self._follow(run)
+            finally:
+                run.dispose()
+        except OutOfMemoryError as error:
+            self._engine.close_device()
+            advice = "Lower Batch size or Max length, or choose a smaller model, and train again."
+            raise TunetabError(f"{in_form_words(str(error))}\n{advice}") from error
+        except DeviceError as error:
+            self._engine.close_device()
+            step = self.stored.record.step
+            advice = "Press Resume to try again."
+            if step:
+                advice = f"Step {step:,} is kept. Press Resume to go on from there."
+            raise TunetabError(f"{error}\n{advice}") from error
+
+    async def _create_run(self, new: NewRun | None) -> TrainingRun:
+        stored, area = self.stored, self._area
+        manifest, process = await stored.manifest(), await stored.process()
+        if new is not None:
+            dataset = new.dataset
+        else:
+            chat_format = await self._engine.chat_format(manifest, area)
+            dataset = read_dataset(
+                await stored.data(),
+                chat_format,
+                max_length=process.train.max_length,
+                name=stored.record.data_name,
+                on_progress=area.begin("Reading the data", cancellable=False),
+            )
+        model = await self._engine.model(manifest, area)
+        area.begin("Preparing the trainer")
+        run = await TrainingRun.create(
+            model, dataset, process, stored, resume=bool(await stored.steps())
+        )
+        stored.history = lambda: run.history
+        return run
+
+    async def _follow(self, run: TrainingRun) -> None:
+        self._run = run
+        async with aclosing(run.events()) as stream:
+            async for event in stream:
+                match event:
+                    case Started():
+                        self.phase = "training"
+                        self._area.idle()
+                        self._changed()
+                    case Stepped():
+                        self._host.emit(
+                            events.Step(
+                                step=event.step,
+                                loss=event.loss,
+                                tokens_per_second=event.tokens_per_second,
+                                seconds_left=event.seconds_left,
+                            )
+                        )
+                    case Saved():
+                        self._changed()
+                    case Warned():
+                        self._area.notify("warning", event.message)
+                        self._changed()

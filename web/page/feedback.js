@@ -1,0 +1,30 @@
+// Each area's progress bar and message (templates/feedback.html).
+
+import { byId, showText } from "./elements.js";
+import { size } from "./format.js";
+
+export function connectFeedback(tab) {
+  tab.on("progress", ({ area, label, done, total, in_bytes, cancellable }) => {
+    const box = byId(`${area}-progress`);
+    box.hidden = false;
+    box.querySelector(".progress-label").textContent = label;
+    box.querySelector(".progress-amount").textContent =
+      in_bytes && total ? `${size(done)} of ${size(total)}` : "";
+    const bar = box.querySelector("progress");
+    if (total) bar.value = done / total;
+    else bar.removeAttribute("value");
+    const cancel = box.querySelector("button");
+    cancel.hidden = !cancellable;
+    cancel.onclick = () => tab.send("cancel", { area });
+  });
+
+  tab.on("idle", ({ area }) => {
+    byId(`${area}-progress`).hidden = true;
+  });
+
+  tab.on("notice", ({ area, level, message }) => {
+    const notice = byId(`${area}-notice`);
+    notice.dataset.level = level;
+    showText(notice, message);
+  });
+}

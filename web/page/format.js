@@ -1,0 +1,25 @@
+// Numbers and names as the page writes them.
+
+export const count = (value) => Math.round(value).toLocaleString("en");
+
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export function size(bytes) {
+  if (bytes >= 1e9) return `${(bytes / 1e9).toFixed(1)} GB`;
+  if (bytes >= 1e6) return `${count(bytes / 1e6)} MB`;
+  return `${count(Math.ceil(bytes / 1e3))} kB`;
+}
+
+export function duration(seconds) {
+  if (seconds < 90) return `${Math.ceil(seconds)} s`;
+  if (seconds < 90 * 60) return `${Math.round(seconds / 60)} min`;
+  return `${(seconds / 3600).toFixed(1)} h`;
+}
+
+export function moment(epochSeconds) {
+  const style = { dateStyle: "medium", timeStyle: "short" };
+  return new Date(epochSeconds * 1000).toLocaleString(undefined, style);
+}
+
+/** The last part of a Hugging Face id or of a folder's path. */
+export const shortName = (model) => model.split(/[\\/]/).findLast(Boolean);
