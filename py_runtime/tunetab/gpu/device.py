@@ -72,7 +72,9 @@ class Commands(NamedTuple):
 
 def layout_entries(kernel: Kernel) -> list[dict[str, Any]]:
     types = ["uniform"]
-    types += ["storage" if writable else "read-only-storage" for writable in kernel.buffers.values()]
+    types += [
+        "storage" if writable else "read-only-storage" for writable in kernel.buffers.values()
+    ]
     return [
         {"binding": index, "visibility": _COMPUTE_STAGE, "buffer": {"type": kind}}
         for index, kind in enumerate(types)

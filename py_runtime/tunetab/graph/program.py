@@ -41,7 +41,9 @@ class Program:
         self._slot_of = []
         grids = []
         for dispatch in plan.dispatches:
-            layout = "<" + "".join({"u32": "I", "f32": "f"}[t] for t in dispatch.kernel.args.values())
+            layout = "<" + "".join(
+                {"u32": "I", "f32": "f"}[t] for t in dispatch.kernel.args.values()
+            )
             self._slot_of.append(slots.setdefault((layout, dispatch.args), len(slots)))
             grids.append([extents.setdefault(n, len(extents)) for n in dispatch.grid])
         self._slots = list(slots)

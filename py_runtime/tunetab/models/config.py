@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
 
 from tunetab.errors import TunetabError
 
@@ -58,6 +60,13 @@ class ModelConfig:
         if not self.tied_embeddings:
             shapes["lm_head"] = table
         return {f"{module}.weight": shape for module, shape in shapes.items()}
+
+    def check_token_ids(self, ids: ArrayLike) -> None:
+        values = np.asarray(ids)
+        if values.dtype.kind not in "iu":
+            raise TunetabError(f"Token ids must be whole numbers, not {values.dtype}.")
+        for outside in values[(values < 0) | (values >= self.vocab_size)][:1]:
+            raise TunetabError(f"Token id {outside} is outside a vocabulary of {self.vocab_size}.")
 
 
 class _Published(msgspec.Struct, kw_only=True):

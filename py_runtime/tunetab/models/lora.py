@@ -1,0 +1,149 @@
+"""LoRA on the GPU: all of an adapter's matrices, in a few flat banks."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunetab.errors import TunetabError
+from tunetab.formats.peft import LoraWeights, Matrix, Pairs, layer_and_module
+from tunetab.gpu.device import ALIGNMENT, Limits
+from tunetab.graph.allocation import Allocation, read_tensor, write_tensor
+from tunetab.graph.tensor import Tensor, round_up
+from tunetab.models.config import ModelConfig
+from tunetab.models.model import Model
+
+_BANK_VALUES = Limits().binding_bytes // 4
+
+
+def initial_lora(
+    config: ModelConfig,
+    *,
+    rank: int,
+    alpha: float,
+    modules: Collection[str] | None = None,
+    layers: Collection[int] | None = None,
+    rslora: bool = False,
+    seed: int = 0,
+) -> LoraWeights:
+    """PEFT's initialisation: A uniform within 1 / sqrt(inputs), and B zero.
+
+    `modules` are names such as "q_proj"; None means all of them, and likewise `layers`.
+    """
+    places = {path: layer_and_module(path) for path in config.linear_shapes()}
+    known = list(dict.fromkeys(module for _, module in places.values()))
+    for module in modules or ():
+        if module not in known:
+            raise TunetabError(f"The model has no module {module!r}. It has {', '.join(known)}.")
+    for layer in layers or ():
+        if not 0 <= layer < config.layers:
+            raise TunetabError(f"The model has no layer {layer}. It has 0 to {config.layers - 1}.")
+    if rank < 1:
+        raise TunetabError(f"The rank must be at least 1, not {rank}.")
+    random = np.random.default_rng(seed)
+    pairs = {}
+    for path, (outputs, inputs) in config.linear_shapes().items():
+        layer, module = places[path]
+        if (modules is None or module in modules) and (layers is None or layer in layers):
+            a = (2 * random.random((rank, inputs), np.float32) - 1) * np.float32(inputs**-0.5)
+            pairs[path] = a, np.zeros((outputs, rank), np.float32)
+    return LoraWeights(rank=rank, alpha=alpha, rslora=rslora, pairs=pairs)
+
+
+def check_lora(config: ModelConfig, weights: LoraWeights) -> None:
+    shapes = config.linear_shapes()
+    for path, (a, b) in weights.pairs.items():
+        if path not in shapes:
+            raise TunetabError(f"The adapter is for another model: this one has no {path}.")
+        if (b.shape[0], a.shape[1]) != shapes[path]:
+            raise TunetabError(
+                f"The adapter is for another model: its {path} has shape "
+                f"{(b.shape[0], a.shape[1])}, and this one's has {shapes[path]}."
+            )
+
+
+@dataclass(frozen=True)
+class _Slot:
+    bank: int
+    start: int
+    width: int
+
+
+class Adapter:
+    """A and B transposed are both [rank, width], with zero rows up to a multiple of 4.
+
+    The padding gets no gradient, so it stays zero. Outside the GPU the layout is always PEFT's.
+    """
+
+    def __init__(self, model: Model, weights: LoraWeights) -> None:
+        """Only declares the banks; `create` gives an adapter that has its weights."""
+        check_lora(model.config, weights)
+        self.device = model.device
+        self.rank, self.alpha, self.rslora = weights.rank, weights.alpha, weights.rslora
+        self.scale = weights.scale
+        # Counts changes to the weights, so that a cache can tell when it is stale.
+        self.version = 0
+        self._rows = round_up(self.rank, 4)
+        self._slots: dict[str, list[_Slot]] = {}
+        sizes = [0]
+        for path, (a, b) in weights.pairs.items():
+            for width in (a.shape[1], b.shape[0]):
+                size = round_up(self._rows * width, ALIGNMENT // 4)
+                if sizes[-1] and sizes[-1] + size > _BANK_VALUES:
+                    sizes.append(0)
+                self._slots.setdefault(path, []).append(_Slot(len(sizes) - 1, sizes[-1], width))
+                sizes[-1] += size
+        self.memory = Allocation(self.device)
+        self.banks = [self.memory.declare(1, size) for size in sizes]
+        for bank in self.banks:
+            bank.storage.needs_gradient = True
+
+    @classmethod
+    async def create(cls, model: Model, weights: LoraWeights) -> "Adapter":
+        adapter = cls(model, weights)
+        await adapter.memory.allocate()
+        adapter.write(weights.pairs)
+        return adapter
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self._slots)
+
+    def matrices(self, path: str) -> tuple[Tensor, Tensor] | None:
+        """A and B transposed of a module, if it is adapted."""
+        if path not in self._slots:
+            return None
+        a, b = (self.banks[s.bank].view(s.start, self._rows, s.width) for s in self._slots[path])
+        return a, b
+
+    def write(self, pairs: Pairs) -> None:
+        self.write_banks(self.banks, pairs)
+        self.version += 1
+
+    async def read(self) -> LoraWeights:
+        pairs = await self.read_banks(self.banks)
+        return LoraWeights(rank=self.rank, alpha=self.alpha, rslora=self.rslora, pairs=pairs)
+
+    def write_banks(self, banks: Sequence[Tensor], pairs: Pairs) -> None:
+        """Fills tensors shaped like `self.banks`, such as the optimiser's moments."""
+        values = [np.zeros(bank.width, np.float32) for bank in banks]
+        for path, a, b_transposed in self._views(values):
+            a[:], b_transposed[:] = pairs[path][0], pairs[path][1].T
+        for bank, filled in zip(banks, values, strict=True):
+            write_tensor(self.device, bank, filled)
+
+    async def read_banks(self, banks: Sequence[Tensor]) -> Pairs:
+        pending = [read_tensor(self.device, bank) for bank in banks]
+        values = [(await bank)[0] for bank in pending]
+        return {path: (a.copy(), b.T.copy()) for path, a, b in self._views(values)}
+
+    def _views(self, banks: Sequence[Matrix]) -> Iterator[tuple[str, Matrix, Matrix]]:
+        for path, slots in self._slots.items():
+            a, b = (
+                banks[s.bank][s.start : s.start + self.rank * s.width].reshape(self.rank, s.width)
+                for s in slots
+            )
+            yield path, a, b
+
+    def dispose(self) -> None:
+        self.memory.dispose()

@@ -1,0 +1,32 @@
+"""From a value for each row to the scalars of a loss."""
+
+from tunetab.gpu.shaders import load_kernel
+from tunetab.graph.autograd import Gradients, record
+from tunetab.graph.tensor import Count, Tensor, new_like, new_tensor, require_shape
+from tunetab.graph.trace import launch
+from tunetab.ops.tuning import WHOLE_WORKGROUP
+
+
+def weighted_sum(x: Tensor, factors: Tensor) -> Tensor:
+    """sum(x * factors) as [1, 1], for constant factors."""
+    require_shape("the factors", factors, *x.shape)
+    count = x.rows.scaled(x.width)
+
+    def run(source: Tensor, y: Tensor, groups: Count | int, *, backward: bool) -> Tensor:
+        kernel = load_kernel("loss/weighted_sum", BACKWARD=backward, **WHOLE_WORKGROUP.constants)
+        launch(kernel, (groups,), x=source, factors=factors, y=y, count=count)
+        return y
+
+    def rule(dy: Tensor, gradients: Gradients) -> None:
+        groups = count.scaled(per=WHOLE_WORKGROUP.threads)
+        gradients.add(x, run(dy, new_like(x), groups, backward=True))
+
+    y = run(x, new_tensor(1, 1), 1, backward=False)
+    record(y, [x], rule)
+    return y
+
+
+def tally(totals: Tensor, slot: int, x: Tensor) -> None:
+    """totals[slot] += x, in place."""
+    require_shape("a tallied value", x, Count(1), 1)
+    launch(load_kernel("loss/tally"), (1,), x=x, totals=totals, slot=slot)

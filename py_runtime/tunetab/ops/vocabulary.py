@@ -1,0 +1,81 @@
+"""The projection onto the vocabulary: log-probabilities for training, logits for decoding."""
+
+from tunetab.gpu.shaders import load_kernel
+from tunetab.graph.autograd import Gradients, differentiating, record
+from tunetab.graph.tensor import Tensor, new_like, new_tensor, require_shape, round_up
+from tunetab.graph.trace import launch
+from tunetab.ops import tuning
+from tunetab.ops.product import product
+from tunetab.ops.quads import quad_grid, quads_in_row
+from tunetab.ops.rows import TABLE_STEP, Table, look_up
+
+# A chunk of logits is at most this wide, and this large.
+_CHUNK_COLUMNS = 8192
+_CHUNK_BYTES = 64 << 20
+
+
+def target_log_probs(
+    hidden: Tensor, table: Table, targets: Tensor, *, chunk: int = _CHUNK_COLUMNS
+) -> Tensor:
+    """log softmax(hidden @ table.T)[target] for each row, as [rows, 1].
+
+    The vocabulary passes by in chunks, through a running softmax. The gradient of a row is its
+    target's table row less the softmax's mean table row, and that mean is summed on the way: no
+    logit is kept or computed twice, whatever the loss then does with the result.
+    """
+    rows = hidden.rows
+    require_shape("the targets", targets, rows, 1)
+    fitting = _CHUNK_BYTES // (4 * rows.capacity) // TABLE_STEP * TABLE_STEP
+    chunk = max(TABLE_STEP, min(chunk, fitting))
+    lanes = tuning.row_lanes(chunk)
+    running = new_tensor(rows, 4)
+    expected = new_like(hidden) if differentiating(hidden) else None
+    for first, weight in table.chunks(chunk):
+        logits = product(hidden, weight, transposed=True)
+        launch(
+            load_kernel("loss/softmax_chunk", GRADIENT=expected is not None, **lanes.constants),
+            lanes.grid(rows),
+            targets=targets,
+            logits=logits,
+            running=running,
+            expected=expected,
+            rows=rows,
+            width=quads_in_row(logits),
+            hidden=quads_in_row(hidden),
+            first=first,
+            count=min(logits.width, table.rows - first),
+        )
+        if expected is not None:
+            expected = product(logits, weight, transposed=False, addend=expected)
+    y = new_tensor(rows, 1)
+    launch(load_kernel("loss/log_prob"), (rows.scaled(per=256),), running=running, y=y, rows=rows)
+
+    def rule(dy: Tensor, gradients: Gradients) -> None:
+        d_hidden = new_like(hidden)
+        launch(
+            load_kernel("loss/log_prob_gradient"),
+            quad_grid(hidden),
+            dy=dy,
+            running=running,
+            expected=expected,
+            target_rows=look_up(table, targets),
+            d_hidden=d_hidden,
+            rows=rows,
+            width=quads_in_row(hidden),
+        )
+        gradients.add(hidden, d_hidden)
+
+    record(y, [hidden], rule)
+    return y
+
+
+def row_logits(hidden: Tensor, table: Table) -> Tensor:
+    """hidden @ table.T for a single row, padded to a multiple of 4."""
+    if hidden.rows.capacity != 1:
+        raise ValueError(f"logits are made for one row, not {hidden.rows.capacity}")
+    logits = new_tensor(1, round_up(table.rows, 4))
+    # A dispatch has at most 65,535 workgroups, and each makes at least four logits.
+    for first, weight in table.chunks(1 << 17):
+        into = logits.view(first, 1, weight.rows.capacity)
+        product(hidden, weight, transposed=True, into=into)
+    return logits

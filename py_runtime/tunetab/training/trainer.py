@@ -1,0 +1,295 @@
+"""Trains a LoRA adapter on a loaded model, one update at a time."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tunetab.errors import OutOfMemoryError, TunetabError
+from tunetab.formats.checkpoint import Checkpoint
+from tunetab.formats.peft import LoraWeights, Pairs, write_peft
+from tunetab.graph.allocation import read_tensor, write_tensor
+from tunetab.graph.program import Inputs, Program, Variables
+from tunetab.graph.trace import tracing
+from tunetab.models.decoder import Decoder
+from tunetab.models.layout import Ids
+from tunetab.models.lora import Adapter, check_lora
+from tunetab.models.model import Model
+from tunetab.ops.adamw import clip_and_update
+from tunetab.training.objective import Objective, SupervisedFineTuning
+from tunetab.training.optimizer import MAX_TOTALS, AdamW, OptimizerState
+from tunetab.training.packing import PackedBatch, Sample, pack
+from tunetab.training.planning import Planner, TrainingPlan
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepResult:
+    step: int
+    loss: float  # before the update
+    gradient_norm: float  # before clipping
+    lr: float
+    tokens: int
+    supervised_tokens: int
+    metrics: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class _PendingStep:
+    """Unlike a coroutine, it may be dropped without being awaited."""
+
+    finish: Callable[[], Coroutine[Any, Any, StepResult]]
+
+    def __await__(self) -> Generator[Any, None, StepResult]:
+        return self.finish().__await__()
+
+
+class Trainer:
+    plan: TrainingPlan
+    micro_batch: Program
+    _update: Program
+
+    def __init__(
+        self, model: Model, weights: LoraWeights, optimizer: AdamW, objective: Objective
+    ) -> None:
+        self.model = model
+        self.device = model.device
+        self.optimizer = optimizer
+        self.objective = objective
+        self.adapter = Adapter(model, weights)
+        # Counts the updates that are queued too.
+        self.step_count = 0
+        self._state = OptimizerState(self.adapter)
+        self._planner = Planner(Decoder(model, self.adapter), objective, self._state)
+        self._programs: list[Program] = []
+        self._evaluation: Program | None = None
+        self._failures = 0
+        self._idle_since = 0.0
+
+    @classmethod
+    async def create(
+        cls,
+        model: Model,
+        weights: LoraWeights,
+        *,
+        max_length: int,
+        optimizer: AdamW | None = None,
+        objective: Objective | None = None,
+        max_batch_tokens: int | None = None,
+        recompute: bool | None = None,
+        memory_limit: int | None = None,
+    ) -> "Trainer":
+        """Starts from `weights`, which say what is trained.
+
+        `max_length` and `max_batch_tokens` are the most tokens in a sample and in a batch. The
+        plan stays within `memory_limit` bytes, and decides on recomputation unless told.
+        """
+        if max_length < 1:
+            raise TunetabError(f"max_length must be at least 1, not {max_length}.")
+        trainer = cls(model, weights, optimizer or AdamW(), objective or SupervisedFineTuning())
+        plans = trainer._planner.fitting_plans(
+            max_length=max_length,
+            max_batch_tokens=max_batch_tokens,
+            recompute=recompute,
+            memory_limit=memory_limit,
+        )
+        while True:
+            trainer.plan = next(plans)
+            try:
+                await trainer._load()
+            except OutOfMemoryError:
+                trainer.dispose()
+            except BaseException:
+                trainer.dispose()
+                raise
+            else:
+                trainer.adapter.write(weights.pairs)
+                return trainer
+
+    async def _load(self) -> None:
+        await self.adapter.memory.allocate()
+        await self._state.memory.allocate()
+        self.micro_batch = await Program.load(self.device, self.plan.memory)
+        self._programs.append(self.micro_batch)
+        with tracing(self.device.adapter) as trace:
+            clip_and_update(self._state.banks, self._state.totals, self._state.verdict)
+        self._update = await Program.load(self.device, trace)
+        self._programs.append(self._update)
+
+    def param_groups(self) -> dict[str, Shapes]:
+        """The shapes of the frozen and of the trained tensors, by name."""
+        lora: Shapes = {}
+        shapes = self.model.config.linear_shapes()
+        for path in self.adapter.paths:
+            outputs, inputs = shapes[path]
+            lora[f"{path}.lora_A.weight"] = (self.adapter.rank, inputs)
+            lora[f"{path}.lora_B.weight"] = (outputs, self.adapter.rank)
+        return {"base": self.model.config.weight_shapes(), "lora": lora}
+
+    async def train_step(
+        self, input_ids: Ids, target_ids: Ids, supervised_count: int | None = None
+    ) -> StepResult:
+        return await self.submit([[Sample(input_ids, target_ids, supervised_count)]])
+
+    def submit(
+        self, batches: Sequence[Sequence[Sample]], *, lr: float | None = None
+    ) -> Awaitable[StepResult]:
+        """Queues one update over all the batches. Submit the next before awaiting this one.
+
+        If the loss or the gradient is not finite, awaiting raises; that update and those queued
+        behind it have then changed nothing.
+        """
+        optimizer = self.optimizer if lr is None else replace(self.optimizer, lr=lr)
+        submitted, failures = time.perf_counter(), self._failures
+        try:
+            packed = self._queue(self.micro_batch, batches)
+        except BaseException:
+            self.objective.cleanup()
+            raise
+        self.step_count = step = self.step_count + 1
+        self.adapter.version += 1
+        self._update.run({}, optimizer.variables(step))
+        pending_totals = read_tensor(self.device, self._state.totals)
+        pending_verdict = read_tensor(self.device, self._state.verdict)
+        tokens = sum(batch.rows for batch in packed)
+
+        async def finish() -> StepResult:
+            try:
+                loss, *components = (await pending_totals)[0].tolist()
+                (verdict,) = await pending_verdict
+                if verdict.view(np.uint32)[2]:
+                    raise self._halted(step, failures)
+                self._measure_pace(submitted, tokens)
+                named = dict(zip(self.plan.components, components, strict=False))
+                return StepResult(
+                    step=step,
+                    loss=loss,
+                    gradient_norm=float(verdict[0]),
+                    lr=optimizer.lr,
+                    tokens=tokens,
+                    supervised_tokens=sum(batch.supervised for batch in packed),
+                    metrics=self.objective.metrics(loss, named),
+                )
+            finally:
+                self.objective.cleanup()
+
+        return _PendingStep(finish)
+
+    def prepare(
+        self, batches: Sequence[Sequence[Sample]]
+    ) -> list[tuple[PackedBatch, Inputs, Variables]]:
+        """Each micro-batch of an update, with what a run of `micro_batch` takes for it."""
+        packed = [
+            part for batch in batches for part in pack(batch, self.plan.rows, self.model.config)
+        ]
+        if not any(batch.supervised for batch in packed):
+            raise TunetabError("No token of the batch carries loss.")
+        return [
+            (
+                batch,
+                {**batch.inputs, **self.objective.prepare_batch(batch, packed)},
+                batch.variables,
+            )
+            for batch in packed
+        ]
+
+    def _queue(self, program: Program, batches: Sequence[Sequence[Sample]]) -> list[PackedBatch]:
+        # All are prepared before any runs, so that a bad sample leaves no partial gradient.
+        runs = self.prepare(batches)
+        write_tensor(self.device, self._state.totals, np.zeros(MAX_TOTALS))
+        for _, inputs, variables in runs:
+            program.run(inputs, variables)
+        return [batch for batch, _, _ in runs]
+
+    def _halted(self, step: int, failures_at_submission: int) -> TunetabError:
+        if failures_at_submission == self._failures:
+            self._failures += 1
+            self.step_count = step - 1
+            write_tensor(self.device, self._state.verdict, np.zeros(4))
+        return TunetabError(
+            f"The loss or its gradient was not finite, so step {step} was not applied. "
+            "A lower learning rate may help."
+        )
+
+    def _measure_pace(self, submitted: float, tokens: int) -> None:
+        now = time.perf_counter()
+        seconds = now - max(submitted, self._idle_since)
+        self._idle_since = now
+        # A result collected late looks instant, so the estimate rises only in steps.
+        measured = self.micro_batch.work * tokens / self.plan.rows / max(seconds, 1e-3)
+        self.device.pace = min(measured, 4 * self.device.pace)
+
+    async def evaluate(self, samples: Sequence[Sample]) -> float:
+        """The objective's loss over the samples, with no update."""
+        if self._evaluation is None:
+            trace = self._planner.trace_loss(self.plan.rows)
+            self._evaluation = await Program.load(self.device, trace, sharing=self.micro_batch)
+            self._programs.append(self._evaluation)
+        try:
+            self._queue(self._evaluation, [samples])
+            loss = float((await read_tensor(self.device, self._state.totals))[0, 0])
+        finally:
+            self.objective.cleanup()
+        if not math.isfinite(loss):
+            raise TunetabError("The loss is not finite.")
+        return loss
+
+    async def gradients(self, batches: Sequence[Sequence[Sample]]) -> Pairs:
+        """The gradient that an update over these batches would use, before clipping."""
+        try:
+            self._queue(self.micro_batch, batches)
+            return await self.adapter.read_banks(self._state.gradients)
+        finally:
+            for bank in self._state.gradients:
+                write_tensor(self.device, bank, np.zeros(bank.width, np.float32))
+            self.objective.cleanup()
+
+    async def create_checkpoint(self) -> Checkpoint:
+        """Await every submitted update first, and submit none until this returns."""
+        return Checkpoint(
+            base_model=self.model.name,
+            base_fingerprint=self.model.fingerprint,
+            step=self.step_count,
+            adapter=await self.adapter.read(),
+            first_moments=await self.adapter.read_banks(self._state.first_moments),
+            second_moments=await self.adapter.read_banks(self._state.second_moments),
+        )
+
+    def restore_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Changes nothing unless the base model, the targets, the rank and the scale all match."""
+        saved, adapter = checkpoint.adapter, self.adapter
+        if checkpoint.base_fingerprint != self.model.fingerprint:
+            raise TunetabError(
+                f"The checkpoint was trained on {checkpoint.base_model}, whose weights are not "
+                f"those of the loaded {self.model.name}."
+            )
+        for path in sorted(saved.pairs.keys() ^ adapter.paths):
+            owner = "the checkpoint" if path in saved.pairs else "this trainer"
+            raise TunetabError(f"The checkpoint has other targets: only {owner} trains {path}.")
+        for name in ("rank", "alpha", "rslora"):
+            if getattr(saved, name) != getattr(adapter, name):
+                raise TunetabError(
+                    f"The checkpoint has {name} {getattr(saved, name)}, and this trainer has "
+                    f"{getattr(adapter, name)}."
+                )
+        check_lora(self.model.config, saved)
+        adapter.write(saved.pairs)
+        adapter.write_banks(self._state.first_moments, checkpoint.first_moments)
+        adapter.write_banks(self._state.second_moments, checkpoint.second_moments)
+        self.step_count = checkpoint.step
+
+    async def export_adapter(self) -> dict[str, bytes]:
+        """The files of a PEFT adapter folder, by name."""
+        return write_peft(await self.adapter.read(), base_model=self.model.name)
+
+    def dispose(self) -> None:
+        """Frees the trainer's GPU memory, its adapter's included. The model stays loaded."""
+        for program in self._programs:
+            program.dispose()
+        self._programs = []
+        self._state.memory.dispose()
+        self.adapter.dispose()

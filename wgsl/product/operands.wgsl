@@ -1,0 +1,52 @@
+// y = x W' + low_rank lift + addend, the operands of every product kernel.
+//
+//   x [rows, depth]     W' [depth, columns]     y, addend [rows, columns]
+//   low_rank [rows, rank]     lift [rank, columns]
+//
+// The weight is stored [outputs, inputs]. The forward product takes it TRANSPOSED as W'; the
+// input-gradient product takes it as stored. depth, columns and rank are multiples of 4, and the
+// arguments count them in quads.
+
+#include "lib/math.wgsl"
+#include "weights/{FORMAT}.wgsl"
+
+struct Args { rows: u32, depth: u32, columns: u32, rank: u32, scale: f32 }
+var<storage, read> x: array<vec4f>;
+#if LOW_RANK
+var<storage, read> low_rank: array<vec4f>;
+var<storage, read> lift: array<vec4f>;
+#endif
+#if ADDEND
+var<storage, read> addend: array<vec4f>;
+#endif
+var<storage, read_write> y: array<vec4f>;
+
+// The quad of stored row i of the 4 x 4 block of W' at depth quad k and column quad n.
+fn weight_quad(k: u32, n: u32, i: u32) -> u32 {
+    if TRANSPOSED { return (4u * n + i) * args.depth + k; }
+    return (4u * k + i) * args.columns + n;
+}
+
+// From four stored rows to four rows of W'.
+fn oriented(block: mat4x4f) -> mat4x4f {
+    if TRANSPOSED { return transpose(block); }
+    return block;
+}
+
+#if LOW_RANK
+fn lift_block(r: u32, n: u32) -> mat4x4f {
+    let at = 4u * r * args.columns + n;
+    let step = args.columns;
+    return mat4x4f(lift[at], lift[at + step], lift[at + 2u * step], lift[at + 3u * step]);
+}
+#endif
+
+fn store(row: u32, n: u32, sum: vec4f) {
+    if row < args.rows && n < args.columns {
+        var value = sum * args.scale;
+        #if ADDEND
+        value += addend[row * args.columns + n];
+        #endif
+        y[row * args.columns + n] = value;
+    }
+}
