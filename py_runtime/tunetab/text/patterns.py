@@ -1,7 +1,7 @@
 """Runs the regular expressions of a tokenizer.json on Python's `re`, with the same matches.
 
 The character classes come from unicode_classes.json, which records what `tokenizers` does
-(tests/text/unicode_probe.py writes it). `unicodedata` would not do: its Unicode version changes
+(tests/unicode_probe.py writes it). `unicodedata` would not do: its Unicode version changes
 with Python's, so the command line and the tab would give different ids.
 """
 

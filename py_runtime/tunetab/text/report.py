@@ -29,10 +29,14 @@ class DataReport(msgspec.Struct, frozen=True, kw_only=True):
     def summary(self, *, notes_shown: int | None = _NOTES_SHOWN) -> str:
         """`notes_shown` limits the rows named of each kind. None names them all."""
         lines = [
-            f"{count_of(self.rows, 'row')}: {self.whole:,} whole, {len(self.cut):,} cut, "
-            f"{len(self.dropped):,} dropped.",
-            f"{count_of(self.examples, 'example')}, {self.tokens:,} tokens "
-            f"({self.supervised_tokens:,} with loss), the longest {self.longest:,}.",
+            (
+                f"{count_of(self.rows, 'row')}: {self.whole:,} whole, {len(self.cut):,} cut, "
+                f"{len(self.dropped):,} dropped."
+            ),
+            (
+                f"{count_of(self.examples, 'example')}, {self.tokens:,} tokens "
+                f"({self.supervised_tokens:,} with loss), the longest {self.longest:,}."
+            ),
         ]
         if self.format_note:
             lines.append(self.format_note)

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context, LoopContext
+from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
@@ -32,17 +32,18 @@ class _GenerationTag(Extension):
 
 
 class _Namespace(Namespace):
-    """Jinja's namespace answers for any name that it is given, even one that Python looks up."""
+    """Keeps its values out of its attributes, where Jinja's own lets a template plant hooks."""
+
+    __getattribute__ = object.__getattribute__
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        super().__init__()
-        for name, value in dict(*args, **kwargs).items():
-            self[name] = value
+        self._values: dict[str, Any] = dict(*args, **kwargs)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if name.startswith("_"):
-            raise TemplateError(f"a namespace may not hold the private name {name!r}")
-        super().__setitem__(name, value)
+        self._values[name] = value
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -52,21 +53,28 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         kind = type(obj)
         if kind is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if kind is _Namespace and attribute in obj._values:
+            return obj._values[attribute]
         if (kind is LoopContext and attribute in _LOOP_COUNTERS) or (
             kind is str and attribute in _TEXT_METHODS
         ):
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        if (
-            type(function) is BuiltinMethodType
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        kind = type(function)
+        if kind is Macro:
+            args = (context.eval_ctx, *args)
+        elif function is not _Namespace and not (
+            kind is BuiltinMethodType
             and type(function.__self__) is str
             and function.__name__ in _TEXT_METHODS
-            and kwargs.keys() <= {"_loop_vars", "_block_vars"}  # Jinja's own, which it drops too
         ):
-            return function(*args)
-        return super().call(context, function, *args, **kwargs)
+            return super().call(context, function, *args, **kwargs)
+        # Jinja passes these two to every call, for functions that take the context.
+        kwargs.pop("_loop_vars", None)
+        kwargs.pop("_block_vars", None)
+        return function(*args, **kwargs)
 
 
 def _raise_exception(message: str) -> NoReturn:

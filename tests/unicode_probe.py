@@ -9,6 +9,7 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 
 import tunetab.text
 
+TABLE_PATH = Path(tunetab.text.__file__).with_name("unicode_classes.json")
 CHARACTERS = [chr(code) for code in range(0x110000) if not 0xD800 <= code <= 0xDFFF]
 
 
@@ -45,9 +46,11 @@ def as_ranges(characters):
     return " ".join(f"{run[0][1]:x}-{run[-1][1]:x}" for run in runs)
 
 
-if __name__ == "__main__":
+def probe_classes():
     classes = {name: matched_by(name) for name in (r"\p{L}", r"\p{M}", r"\p{N}", r"\s")}
     classes |= {"digits": digits(), "composing": composing()}
-    table = {name: as_ranges(characters) for name, characters in classes.items()}
-    path = Path(tunetab.text.__file__).with_name("unicode_classes.json")
-    path.write_text(json.dumps(table, indent=2) + "\n", encoding="utf-8")
+    return {name: as_ranges(characters) for name, characters in classes.items()}
+
+
+if __name__ == "__main__":
+    TABLE_PATH.write_text(json.dumps(probe_classes(), indent=2) + "\n", encoding="utf-8")
