@@ -103,13 +103,13 @@ def test_long_rows_are_dropped_or_cut_and_reported(bare_chat):
         "2 examples, 42 tokens (27 with loss), the longest 32.",
         "Dropped:",
         (
-            "  line 1: The prompt has 40 tokens, which leaves no room for the answer within the limit "
-            "of 32 (train.max_length)."
+            "  line 1: The prompt has 40 tokens, which leaves no room for the answer within the "
+            "limit of 32 (train.max_length)."
         ),
         "Cut:",
         (
-            "  line 2: The row has 50 tokens and the limit is 32 (train.max_length), so 22 of its 40 "
-            "answer tokens are trained."
+            "  line 2: The row has 50 tokens and the limit is 32 (train.max_length), so 22 of its "
+            "40 answer tokens are trained."
         ),
     ]
     with pytest.raises(TunetabError, match="no row that can be trained on:\n  line 1: The prompt"):
@@ -190,6 +190,7 @@ def test_a_template_that_loses_or_misplaces_a_turn_is_caught(source, reason):
         ('{"prompt": "a", "completion": "B", "prompt": "c"}', "'prompt' occurs twice"),
         ('{"prompt": "a", "Prompt": "b", "completion": "B"}', '"prompt" twice'),
         ('{"prompt": "a", "completion": 42}', '"completion" is a number'),
+        ("```json", "near '```json"),
         ('{"messages": "a"}', "is text, not a list"),
         ('{"messages": ["a"]}', "Message 1 is text, not an object"),
         ('{"messages": [{"from": "human"}]}', 'no "role"'),

@@ -53,8 +53,10 @@ class ChatFormat:
         self._template = ChatTemplate(self.template_source, named_tokens=named_tokens)
 
         after_answer, self.renders_reasoning = self._probe()
-        markers = TokenFinder(t.content for t in tokenizer.added_tokens if t.content.strip())
-        marker = markers.search(after_answer)
+        added = (token.content for token in tokenizer.added_tokens)
+        marker = TokenFinder(t for t in added if t.strip() and t in after_answer).search(
+            after_answer
+        )
         self._end_of_turn = marker[0] if marker else None
         turn_id = tokenizer.token_id(marker[0]) if marker else None
         self.stop_ids = frozenset([*settings.eos_ids, *([] if turn_id is None else [turn_id])])

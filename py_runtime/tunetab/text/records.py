@@ -40,9 +40,10 @@ def read_json_records(data: bytes, *, name: str) -> Iterator[Record]:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
             problem = error.msg.removesuffix(" at")
+            near = text[max(position, error.pos - 12) : error.pos + 12].strip()
             raise TunetabError(
                 f"{name}, line {line}: The row is not valid JSON ({problem} at line "
-                f"{error.lineno}, column {error.colno}). Each row must be a JSON object."
+                f"{error.lineno}, column {error.colno}, near {near!r})."
             ) from error
         except ValueError as error:
             raise TunetabError(f"{name}, line {line}: The row is ambiguous: {error}.") from error

@@ -118,6 +118,7 @@ class ChatTemplate:
             raise TunetabError(
                 f"The model's chat template has an error on line {error.lineno}: {error.message}"
             ) from error
+        self._template.globals = {}  # they are among the variables, and cost time on each render
 
     def render(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
         # A shared context skips Template.render's copying of the globals.
