@@ -46,7 +46,7 @@ class Blobs:
         return data
 
     def verified_path(self, sha256: str) -> Path:
-        """For serving: a browser keeps what it gets for good. Hashes once until the file changes."""
+        """For serving, as a browser keeps a blob for good. Hashes once until the file changes."""
         path = self.path(sha256)
         status = path.stat()
         state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -47,5 +47,8 @@ class FolderOrigin:
                 states.append((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         return hashlib.sha256(ascii(states).encode()).hexdigest()
 
+    def estimated_size(self) -> int:
+        return sum(path.stat().st_size for path in self.path.glob("*.safetensors"))
+
     def files(self) -> FolderFiles:
         return FolderFiles(path=self.path, name=self.name)

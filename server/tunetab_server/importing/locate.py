@@ -13,6 +13,10 @@ _ID_PART = r"(?!.*(?:--|\.\.))\w(?:[\w.-]{0,94}\w)?"
 _HUB_ID = re.compile(rf"{_ID_PART}/{_ID_PART}(?<!\.git)", re.ASCII)
 
 
+def is_hub_id(name: str) -> bool:
+    return _HUB_ID.fullmatch(name) is not None
+
+
 @dataclass(frozen=True)
 class HubOrigin:
     """A model on the Hugging Face Hub. Its name is never looked up on the disk."""
@@ -20,11 +24,14 @@ class HubOrigin:
     name: str
 
     def __post_init__(self) -> None:
-        if not _HUB_ID.fullmatch(self.name):
+        if not is_hub_id(self.name):
             raise TunetabError(f"{self.name!r} is not a Hugging Face model id (owner/name).")
 
     def stamp(self) -> None:
         """An import stays at its revision: it opens offline, and checkpoints keep matching."""
+
+    def estimated_size(self) -> None:
+        """Unknown without a request."""
 
     def files(self) -> ModelFiles:
         # Importing huggingface_hub is slow, and a model that is in the store does not need it.
@@ -43,6 +50,6 @@ def locate(name_or_path: str | os.PathLike[str]) -> Origin:
         raise TunetabError(
             f"{name} is a file. Give the folder that holds config.json and the safetensors weights."
         )
-    if isinstance(name_or_path, str) and _HUB_ID.fullmatch(name):
+    if isinstance(name_or_path, str) and is_hub_id(name):
         return HubOrigin(name)
     raise TunetabError(f"{name!r} is neither a folder nor a Hugging Face model id (owner/name).")

@@ -49,6 +49,9 @@ class Origin(Protocol):
     def stamp(self) -> str | None:
         """Changes when an earlier import is out of date; None if an import stays valid."""
 
+    def estimated_size(self) -> int | None:
+        """About how many bytes an import will have."""
+
     def files(self) -> ModelFiles: ...
 
 

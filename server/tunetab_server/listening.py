@@ -1,0 +1,63 @@
+"""Serves an application on the loopback interface."""
+
+import errno
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from tunetab.errors import TunetabError
+
+LOOPBACK = "127.0.0.1"
+SHUTDOWN_SECONDS = 1
+
+
+class LoopbackServer:
+    """Listens once it is made, and connections wait until it runs. Port 0 is any free one."""
+
+    def __init__(self, app: ASGIApp, *, port: int) -> None:
+        try:
+            self._socket = socket.create_server((LOOPBACK, port))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                raise TunetabError(
+                    f"Port {port} is in use. If Tunetab is already running, open "
+                    f"http://{LOOPBACK}:{port}/. It does not move to another port by itself, "
+                    "because the browser keeps your runs and models under the port: with "
+                    "--port you get a separate, empty set."
+                ) from error
+            reason = os.strerror(error.errno) if error.errno else error
+            raise TunetabError(f"Port {port} cannot be opened: {reason}.") from error
+        # Accepted sockets inherit this. Without it, small responses wait 40 ms for an ACK.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.url = f"http://{LOOPBACK}:{self._socket.getsockname()[1]}/"
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        )
+        self._server = uvicorn.Server(config)
+
+    def run(self) -> None:
+        """On the main thread, until Ctrl-C."""
+        with self._socket:
+            self._server.run(sockets=[self._socket])
+
+    @contextmanager
+    def in_background(self) -> Iterator[str]:
+        """Gives the URL."""
+        thread = threading.Thread(target=self.run, name="server", daemon=True)
+        thread.start()
+        try:
+            yield self.url
+        finally:
+            self._server.should_exit = True
+            thread.join()

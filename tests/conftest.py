@@ -1,0 +1,85 @@
+"""Fixtures for the whole suite. Whatever is heavy or optional is imported when it is first used."""
+
+import runpy
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from hosts import ChromiumHost, NativeHost
+from tunetab_server.store import ModelStore
+
+CHECKOUT = Path(__file__).parents[1]
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def checkout():
+    return CHECKOUT
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tunetab_home(tmp_path_factory):
+    """Keeps every test, and every command that one starts, out of the user's own store."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TUNETAB_HOME", str(home))
+        yield home
+
+
+@pytest.fixture(scope="session")
+def store(tunetab_home):
+    return ModelStore(tunetab_home)
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The folder of the real model, downloaded once into the Hugging Face cache."""
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(SMOLLM2, allow_patterns=["*.json", "model.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def browser_config():
+    return SimpleNamespace(**runpy.run_path(str(CHECKOUT / "playwright.config.py")))
+
+
+@pytest.fixture(scope="session")
+def native():
+    with closing(NativeHost()) as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def chromium(browser_config, store):
+    with closing(ChromiumHost(browser_config, store)) as host:
+        yield host
+
+
+@pytest.fixture(scope="session", params=["native", "chromium"])
+def host(request):
+    """`host.run(function, *args)` awaits `function(device, *args)`, a function of portable/."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def browser(browser_config):
+    """For one module at a time: `asyncio.run` fails on the main thread while Playwright is open."""
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=1000 * browser_config.PAGE_TIMEOUT_SECONDS)
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(**browser_config.launch_options())) as browser,
+    ):
+        yield browser
+
+
+@pytest.fixture
+def page(browser, browser_config):
+    """A tab with empty storage."""
+    with closing(browser.new_context()) as context:
+        context.set_default_timeout(1000 * browser_config.PAGE_TIMEOUT_SECONDS)
+        yield context.new_page()
