@@ -102,17 +102,22 @@ def _read_text(text: str, annotation: Any) -> object:
         info = info.types[0]
     if isinstance(info, inspect.StrType | inspect.LiteralType):
         return text
-    is_list = isinstance(info, inspect.VarTupleType | inspect.TupleType)
-    with suppress(ValueError):
-        value = json.loads(text)
-        if isinstance(value, list) or not is_list:
-            return value
-    if not is_list:
-        return text
+    if not isinstance(info, inspect.VarTupleType | inspect.TupleType):
+        return _read_number_or_json(text)
+    if isinstance(listed := _read_number_or_json(text), list):
+        return listed
     # Free text, such as a stop string, may itself hold commas and brackets.
     if isinstance(info, inspect.VarTupleType) and info.item_type == inspect.StrType(min_length=1):
         return [text]
-    return [item.strip(" '\"") for item in text.strip("[]()").split(",")]
+    return [_read_number_or_json(item.strip(" '\"")) for item in text.strip("[]()").split(",")]
+
+
+def _read_number_or_json(text: str) -> object:
+    """What is neither stays text, for `_convert` to accept or to name in its error."""
+    for read in (json.loads, float):
+        with suppress(ValueError):
+            return read(text)
+    return text
 
 
 def _convert(value: object, annotation: Any, key: str, *, strict: bool) -> Any:
@@ -154,8 +159,8 @@ def _initials(name: str) -> str:
 
 def _leaf_keys(section: type[Settings]) -> Iterator[str]:
     for name, annotation in _annotations(section).items():
-        if _inner_section(annotation) is annotation:
-            yield from (f"{name}.{key}" for key in _leaf_keys(annotation))
+        if (inner := _inner_section(annotation)) and inner is annotation:
+            yield from (f"{name}.{key}" for key in _leaf_keys(inner))
         else:
             yield name
 

@@ -87,7 +87,9 @@ def split_validation(
     for group in shuffled[:-1]:  # one always stays to train on
         if len(held) + len(group) <= room:
             held.update(group)
-    held = held or set(min(shuffled, key=len))
+    if not held:
+        smallest = min(shuffled, key=len)
+        held = set(smallest)
     return (
         [example for index, example in enumerate(examples) if index not in held],
         [example for index, example in enumerate(examples) if index in held],

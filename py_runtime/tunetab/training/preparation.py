@@ -1,7 +1,7 @@
 """All that a run settles and checks before it needs the GPU or the model's weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from tunetab.errors import TunetabError
@@ -87,6 +87,7 @@ async def prepare_run(
         check_same_run(past, state, schedule)
         state.initial_fingerprint = past.initial_fingerprint
         state.history, state.validations = past.history, past.validations
+    weights = _in_model_order(config, weights, resuming=checkpoint is not None)
     if process.train.warmup_steps >= schedule.total_steps > 0:
         warnings.append(
             f"The run's {schedule.total_steps} steps end within train.warmup_steps "
@@ -135,7 +136,6 @@ def _starting_weights(
                 f"{conflict}. A run keeps the rank, alpha and targets of the adapter that it "
                 "starts from, so leave that setting out."
             )
-        check_lora(config, initial)
         return initial
     if network.pretrained_lora_path is not None:
         raise TunetabError("network.pretrained_lora_path is set, but that adapter was not given.")
@@ -147,6 +147,18 @@ def _starting_weights(
         layers=network.layers,
         seed=process.train.seed,
     )
+
+
+def _in_model_order(config: ModelConfig, weights: LoraWeights, *, resuming: bool) -> LoraWeights:
+    """The order decides how the gradient's norm is rounded, so an exact resume needs one order."""
+    try:
+        check_lora(config, weights)
+    except TunetabError as error:
+        if resuming:
+            raise cannot_resume("the model is not the one that it started on") from error
+        raise
+    paths = [path for path in config.linear_shapes() if path in weights.pairs]
+    return replace(weights, pairs={path: weights.pairs[path] for path in paths})
 
 
 def _network_conflict(network: NetworkSettings, weights: LoraWeights) -> str | None:

@@ -64,7 +64,9 @@ def check_same_run(past: RunState, now: RunState, schedule: Schedule) -> None:
             change = f"was {json.dumps(before)} and is now {json.dumps(now.settings.get(key))}"
             raise cannot_resume(f"{key} {change}")
     if past.data_fingerprint != now.data_fingerprint:
-        raise cannot_resume("the dataset has changed")
+        raise cannot_resume(
+            "the dataset has changed, or the model's tokenizer or chat template has"
+        )
     if now.initial_fingerprint not in (None, past.initial_fingerprint):
         raise cannot_resume("network.pretrained_lora_path is not the adapter that it started from")
     if now.total_steps < len(past.history):

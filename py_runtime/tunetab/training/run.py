@@ -125,6 +125,8 @@ class TrainingRun:
         """Trains. A non-finite loss or a lost device raises, and no checkpoint holds that step."""
         if self._running:
             raise TunetabError("This run is already training.")
+        if self.trainer.step_count != self.step + len(self._in_flight):
+            raise TunetabError("This run broke off in mid-step. Resume it from its checkpoint.")
         self._running = True
         try:
             yield Started(
@@ -162,10 +164,10 @@ class TrainingRun:
         """Keeps a step queued behind the one awaited, so the GPU never waits for a readback."""
         if not self._in_flight and self._may_go_on:
             self._submit(self.step + 1)
-        if len(self._in_flight) == 1 and self._may_go_on and self._pace.steps_are_quick:
-            # A checkpoint is of one step, so nothing may be queued behind a step that is saved.
-            if not self._save_follows(self.step + 1):
-                self._submit(self.step + 2)
+        has_room = len(self._in_flight) == 1 and self._may_go_on and self._pace.steps_are_quick
+        # A checkpoint is of one step, so nothing may be queued behind a step that is saved.
+        if has_room and not self._save_follows(self.step + 1):
+            self._submit(self.step + 2)
         return bool(self._in_flight)
 
     def _submit(self, step: int) -> None:

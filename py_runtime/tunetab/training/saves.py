@@ -23,7 +23,7 @@ class CheckpointStore(Protocol):
 
 async def load_newest(store: CheckpointStore) -> tuple[Checkpoint | None, list[str]]:
     """The newest whole checkpoint, and a warning for each damaged one that was passed over."""
-    warnings = []
+    warnings: list[str] = []
     for step in sorted(await store.steps(), reverse=True):
         try:
             return Checkpoint.from_bytes(await store.load(step)), warnings

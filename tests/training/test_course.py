@@ -1,0 +1,160 @@
+"""What a run does at each step, apart from the model: rate, examples, pace and kept saves."""
+
+import asyncio
+
+import pytest
+import torch
+import transformers
+
+from tiny_runs import MemoryStore
+from tunetab.errors import TunetabError
+from tunetab.text.dataset import Example
+from tunetab.training.batches import Batches, count_steps, split_validation
+from tunetab.training.job import SaveSettings, TrainSettings
+from tunetab.training.pace import Pace
+from tunetab.training.packing import Sample
+from tunetab.training.saves import prune
+from tunetab.training.schedule import Schedule
+
+# A sample's length is its identity.
+SAMPLES = [Sample([1] * length, [1] * length) for length in range(1, 8)]
+
+
+def lengths(batches):
+    return [[len(sample.input_ids) for sample in batch] for batch in batches]
+
+
+def epoch_order(epoch, **settings):
+    return lengths(Batches(SAMPLES, TrainSettings(batch_size=7, **settings)).for_step(epoch))[0]
+
+
+@pytest.mark.parametrize("name", ["constant", "linear", "cosine"])
+@pytest.mark.parametrize("warmup", [0, 1, 3, 10, 12])
+def test_schedules_equal_those_of_transformers(name, warmup):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=3e-4)
+    their_name = "constant_with_warmup" if name == "constant" else name
+    theirs = transformers.get_scheduler(their_name, optimizer, warmup, 10)
+    settings = TrainSettings(lr=3e-4, lr_scheduler=name, warmup_steps=warmup)
+    for step in range(1, 11):
+        lr = Schedule(settings=settings, total_steps=10).lr(step)
+        assert lr == pytest.approx(theirs.get_last_lr()[0], rel=1e-12, abs=0)
+        assert lr == 3e-4 or name != "constant" or warmup
+        optimizer.step()
+        theirs.step()
+
+
+@pytest.mark.parametrize(
+    ("examples", "settings", "steps"),
+    [
+        (7, {"batch_size": 2}, 12),
+        (7, {"batch_size": 2, "gradient_accumulation": 2, "epochs": 1}, 2),
+        (7, {"batch_size": 2, "epochs": 0.3}, 2),
+        (50, {"batch_size": 1, "epochs": 1.1}, 55),
+        (7, {"epochs": 0}, 0),
+        (7, {"steps": 0}, 0),
+        (7, {"steps": 100, "epochs": 1}, 100),
+    ],
+)
+def test_step_count(examples, settings, steps):
+    assert count_steps(examples, TrainSettings(**settings)) == steps
+
+
+def test_updates_are_cut_into_batches_and_an_epoch_ends_short():
+    batches = Batches(SAMPLES, TrainSettings(batch_size=2, gradient_accumulation=2, shuffle=False))
+    updates = [lengths(batches.for_step(step)) for step in (1, 2, 3)]
+    assert updates == [[[1, 2], [3, 4]], [[5, 6], [7]], [[1, 2], [3, 4]]]
+    assert [batches.tokens_through(step) for step in range(4)] == [0, 10, 28, 38]
+
+
+def test_each_epoch_and_seed_has_its_own_order_of_all_samples():
+    orders = [epoch_order(epoch, seed=seed) for epoch in (1, 2, 3) for seed in (0, 2**32 - 1)]
+    assert all(sorted(order) == list(range(1, 8)) for order in orders)
+    assert len(set(map(tuple, orders))) == 6
+
+
+def test_a_step_does_not_depend_on_those_asked_for_before():
+    settings = TrainSettings(batch_size=2)
+    unbroken = Batches(SAMPLES, settings)
+    for step in range(1, 13):
+        assert unbroken.for_step(step) == Batches(SAMPLES, settings).for_step(step)
+
+
+def example(line, token):
+    return Example(line, [0, token], [-100, token])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_duplicates_and_turns_of_one_row_stay_on_one_side(seed):
+    examples = [example(line, line % 30) for line in range(40)]
+    examples += [example(line, 100 + line // 2) for line in range(20)]
+    training, held = split_validation(examples, TrainSettings(validation_fraction=0.3, seed=seed))
+    assert sorted(map(id, training + held)) == sorted(map(id, examples))
+    assert 14 <= len(held) <= 18
+    assert not {e.line for e in training} & {e.line for e in held}
+    assert not {e.input_ids[1] for e in training} & {e.input_ids[1] for e in held}
+
+
+def test_the_split_follows_fraction_and_seed():
+    examples = [example(line, line) for line in range(20)]
+
+    def held(fraction, seed=0):
+        return split_validation(examples, TrainSettings(validation_fraction=fraction, seed=seed))[1]
+
+    assert [len(held(fraction)) for fraction in (0, 0.001, 0.25, 0.999)] == [0, 1, 5, 19]
+    assert held(0.25) == held(0.25) != held(0.25, seed=1)
+
+
+def test_one_distinct_example_cannot_be_split():
+    with pytest.raises(TunetabError, match="only one distinct example"):
+        split_validation([example(1, 5), example(2, 5)], TrainSettings(validation_fraction=0.5))
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+def test_time_left_leaves_out_compilation_and_counts_saves():
+    pace = Pace(save_seconds=60, clock=(clock := Clock()))
+    for seconds, tokens in [(20, 100), (1, 100), (0.5, 50)]:
+        clock.now += seconds
+        pace.record_step(tokens)
+    with pace.saving():
+        clock.now += 3
+    clock.now += 1
+    pace.record_step(100)
+    assert pace.tokens_per_second == pytest.approx(100)
+    assert pace.seconds_left(tokens=1000, step_saves=2) == pytest.approx(10 + 2 * 3)
+    assert pace.seconds_left(tokens=60_000, step_saves=1) == pytest.approx(600 + 10 * 3)
+    assert pace.seconds_left(tokens=0, step_saves=0) == 0
+
+
+def test_a_save_comes_before_the_step_that_would_pass_the_minute():
+    pace = Pace(save_seconds=60, clock=(clock := Clock()))
+    due = []
+    for _ in range(3):
+        clock.now += 18
+        pace.record_step(10)
+        due.append(pace.must_save_within(1))
+    assert due == [False, False, True]
+    assert not pace.steps_are_quick
+
+
+@pytest.mark.parametrize(
+    ("stored", "newest", "every", "keep", "kept"),
+    [
+        ([3, 7, 12], 12, 0, 4, [7, 12]),
+        ([10, 20, 30], 30, 10, 2, [20, 30]),
+        ([10, 20, 30], 30, 10, 0, [30]),
+        ([10, 20, 23, 26, 29], 29, 10, 1, [20, 26, 29]),
+        ([10, 20, 23, 26, 29], 29, 10, 0, [26, 29]),
+        ([3, 5, 9], 5, 0, 4, [3, 5]),
+    ],
+)
+def test_which_checkpoints_stay(stored, newest, every, keep, kept):
+    store = MemoryStore(dict.fromkeys(stored, b""))
+    settings = SaveSettings(save_every=every, max_step_saves_to_keep=keep)
+    asyncio.run(prune(store, newest=newest, settings=settings))
+    assert sorted(store.files) == kept

@@ -1,0 +1,169 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tunetab.errors import TunetabError
+from tunetab.formats.settings import flatten
+from tunetab.generation.completion import CompletionParams
+from tunetab.training.job import (
+    Process,
+    TrainSettings,
+    read_job,
+    read_process,
+    with_settings,
+    write_job,
+)
+
+YAML = """\
+job: extension
+config:
+  name: café
+  process:
+    - type: text_trainer
+      datasets:
+        - folder_path: data.jsonl
+      network: {type: lora, linear: 4, modules: [q_proj]}
+      save:
+      train:
+        lr: 1e-4  # YAML reads this as text
+        steps: 0
+meta: {name: mine, version: 1.0}
+"""
+PROCESS = {
+    "datasets": [{"folder_path": "data.jsonl"}],
+    "network": {"linear": 4, "modules": ["q_proj"]},
+    "train": {"lr": 0.0001, "steps": 0},
+}
+JSON = json.dumps({"config": {"name": "café", "process": [PROCESS]}}, indent="\t")
+
+
+@pytest.mark.parametrize(("name", "text"), [("job.yaml", YAML), ("JOB.JSON", JSON)])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_job_reads_alike_however_it_was_saved(name, text, encoding, line_end):
+    job = read_job(text.replace("\n", line_end).encode(encoding), name=name)
+    assert job.config.name == "café"
+    assert job.process == read_process(PROCESS)
+    assert (job.process.train.lr, job.process.train.steps) == (1e-4, 0)
+
+
+def test_a_written_job_reads_back():
+    process = with_settings(read_process(PROCESS), {"training_folder": "1e3", "train.lr": 1e-5})
+    assert read_job(write_job(process)).process == process
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("[1]", "must hold keys and values"),
+        ("config: [", "cannot be read"),
+        ("format_version: 2\nnovelty: 1", "version 2.*Update Tunetab"),
+        ("train: {lr: 1}", "belongs in the list under config.process"),
+        ("config: {process: []}", "one process, not 0"),
+        ("config: {process: {train: {}}}", "config.process must be a list"),
+        ("config: {process: [{type: sd_trainer}]}", "sd_trainer.*text_trainer"),
+        ("config: {process: [{train: {lr: 1, lr: 2}}]}", "lr appears twice"),
+        ("config: {process: [{train: {step: 1}}]}", r"mean config.process\[0\].train.steps"),
+        ("config: {process: [{datasets: [{}, {}]}]}", "2 files"),
+        ("config: {process: [{datasets: [{resolution: [512]}]}]}", "resolution is for image"),
+    ],
+)
+def test_a_bad_job_file_is_refused_with_the_cause(text, message):
+    with pytest.raises(TunetabError, match=rf"^job\.yaml.*{message}"):
+        read_job(text.encode())
+
+
+def test_a_repeated_json_key_is_refused():
+    with pytest.raises(TunetabError, match="job appears twice"):
+        read_job(b'{"job": "train", "job": "train"}', name="job.json")
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("train.lr", "1e-4", 1e-4),
+        ("train.lr", ".5", 0.5),
+        ("train.lr", "0", 0),
+        ("train.steps", "1e3", 1000),
+        ("train.steps", "null", None),
+        ("train.shuffle", "False", False),
+        ("train.gradient_checkpointing", "true", True),
+        ("train.optimizer_params.betas", "0.8,0.9", (0.8, 0.9)),
+        ("train.optimizer_params.betas", "[0, 0.9]", (0, 0.9)),
+        ("network.layers", "0", (0,)),
+        ("network.layers", "0,2", (0, 2)),
+        ("network.modules", "q_proj, v_proj", ("q_proj", "v_proj")),
+        ("network.modules", "[q_proj,v_proj]", ("q_proj", "v_proj")),
+        ("network.modules", '["q_proj"]', ("q_proj",)),
+        ("network.pretrained_lora_path", "007", "007"),
+        ("training_folder", "true", "true"),
+    ],
+)
+def test_command_line_text_is_read_by_the_type_of_its_setting(key, text, value):
+    assert dict(flatten(with_settings(Process(), {key: text})))[key] == value
+
+
+@pytest.mark.parametrize("key", ["datasets[0].folder_path", "datasets.0.folder_path"])
+def test_list_items_are_set_by_index(key):
+    assert with_settings(Process(), {key: "a.jsonl"}).datasets[0].folder_path == "a.jsonl"
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("train.lr", "-1"),
+        ("train.lr", "nan"),
+        ("train.lr", "inf"),
+        ("train.lr", "0,001"),
+        ("train.lr", ""),
+        ("train.lr", True),
+        ("train.steps", "1.5"),
+        ("train.batch_size", "0"),
+        ("train.gradient_accumulation", "0"),
+        ("train.lr_scheduler", "cosin"),
+        ("train.validation_fraction", "1"),
+        ("train.seed", "-1"),
+        ("train.optimizer_params.betas", "0.9"),
+        ("network.linear", "0"),
+        ("network.layers", "[]"),
+    ],
+)
+def test_bad_values_are_named(key, value):
+    with pytest.raises(TunetabError, match=f"^{re.escape(key)} cannot be"):
+        with_settings(Process(), {key: value})
+
+
+@pytest.mark.parametrize(
+    ("key", "advice"),
+    [
+        ("train.learning_rate", "Did you mean train.lr?"),
+        ("train.batchsize", "Did you mean train.batch_size?"),
+        ("trian.steps", "Did you mean train.steps?"),
+        ("steps", "Did you mean train.steps?"),
+        ("train.weight_decay", "Did you mean train.optimizer_params.weight_decay?"),
+        ("network.alpha", "Did you mean network.linear_alpha?"),
+        ("network.rank", "is called network.linear"),
+        ("save.zzz", "save has: save_every, max_step_saves_to_keep"),
+        ("train.lr.x", "Unknown setting"),
+        ("model.quantize", "not supported yet"),
+    ],
+)
+def test_unknown_keys_get_advice(key, advice):
+    with pytest.raises(TunetabError) as refusal:
+        with_settings(Process(), {key: "1"})
+    assert key in str(refusal.value)
+    assert advice in str(refusal.value)
+
+
+def test_settings_made_in_python_are_checked_too():
+    with pytest.raises(TunetabError, match="batch_size cannot be 0"):
+        TrainSettings(batch_size=0)
+
+
+def test_the_manual_lists_every_setting():
+    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text(encoding="utf-8")
+    keys = [key for key, _ in [*flatten(Process()), *flatten(CompletionParams())]]
+    assert [key for key in keys if not re.search(rf"`{key}[`\[]", manual)] == []
