@@ -1,0 +1,105 @@
+"""What `train`, `data` and `generate` read alike: settings, data, adapters and the model."""
+
+import argparse
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from tunetab.errors import TunetabError
+from tunetab.formats.checkpoint import Checkpoint
+from tunetab.formats.manifest import ModelSource
+from tunetab.formats.peft import CONFIG_FILE, WEIGHTS_FILE, LoraWeights, read_peft
+from tunetab.models.model import Model, load_model
+from tunetab.text.chat import ChatFormat
+from tunetab.text.dataset import Dataset, read_dataset
+from tunetab.training.job import Process
+from tunetab_server.progress import Progress
+from tunetab_server.store import ModelStore
+
+MODEL_HELP = "a Hugging Face id or a local folder"
+
+
+def add_set_option(parser: argparse.ArgumentParser, *, example: str) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="assignments",
+        metavar="KEY=VALUE",
+        help=f"change a setting, as in {example}; may be repeated",
+    )
+
+
+def read_assignments(assignments: list[str]) -> dict[str, str]:
+    changes = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise TunetabError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        changes[key.strip()] = value
+    return changes
+
+
+def tell(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def read_file(path: Path, *, what: str) -> bytes:
+    try:
+        return path.expanduser().read_bytes()
+    except OSError as error:
+        reason = "it is a folder" if path.is_dir() else error.strerror
+        raise TunetabError(f"The {what} {path} cannot be read: {reason}.") from error
+
+
+def read_adapter(path: Path) -> LoraWeights:
+    """From a PEFT folder, or from a run's checkpoint file."""
+    path = path.expanduser()
+    if not path.exists():
+        raise TunetabError(f"The adapter {path} does not exist.")
+    if path.name in (CONFIG_FILE, WEIGHTS_FILE):
+        path = path.parent
+    try:
+        if not path.is_dir():
+            return Checkpoint.from_bytes(path.read_bytes()).adapter
+        if not (path / CONFIG_FILE).exists() and (path / "adapter" / CONFIG_FILE).exists():
+            raise TunetabError(f"This is a run's folder. Its adapter is {path / 'adapter'}.")
+        files = (path / CONFIG_FILE, path / WEIGHTS_FILE)
+        return read_peft({file.name: file.read_bytes() for file in files if file.exists()})
+    except TunetabError as error:
+        raise TunetabError(f"{path}: {error}") from error
+
+
+def open_without_weights(name_or_path: str) -> ModelSource:
+    """The config and tokenizer, which are enough to check a job before the long download."""
+    return ModelStore().open(name_or_path, weights=False)
+
+
+async def read_examples(path: Path, data: bytes, source: ModelSource, process: Process) -> Dataset:
+    chat = await ChatFormat.load(source)
+    with Progress(f"Reading {path.name}", unit="row") as progress:
+        return read_dataset(
+            data, chat, max_length=process.train.max_length, name=path.name, on_progress=progress
+        )
+
+
+@asynccontextmanager
+async def loaded_model(name_or_path: str) -> AsyncIterator[Model]:
+    # Imported here so that `data` runs where wgpu's library does not load.
+    from tunetab.gpu.native import open_native_device
+
+    device = await open_native_device()
+    try:
+        slow = " (a software adapter, so this will be slow)" if device.adapter.software else ""
+        tell(f"Device: {device.adapter.name}{slow}")
+        with Progress("Importing the model") as progress:
+            source = ModelStore().open(name_or_path, on_progress=progress)
+        with Progress("Loading the model") as progress:
+            model = await load_model(device, source, on_progress=progress)
+        try:
+            yield model
+        finally:
+            model.dispose()
+    finally:
+        device.close()

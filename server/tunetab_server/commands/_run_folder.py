@@ -1,0 +1,124 @@
+"""The folder of a `tunetab train` run.
+
+adapter/             the result, in PEFT's layout
+metrics.jsonl        a line an update
+validation.jsonl     a line a validation, if the run holds examples out
+checkpoints/         step-000120.safetensors and so on
+tunetab-job.yaml     every setting, from which --resume starts
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from tunetab.errors import TunetabError
+from tunetab.training.events import StepRecord, Validated
+
+_CHECKPOINT_NAME = re.compile(r"step-(\d{6,})\.safetensors")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """The draft's name is fixed, so that drafts left by killed runs do not pile up."""
+    path.parent.mkdir(exist_ok=True)
+    draft = path.with_name(".draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class CheckpointFolder:
+    """A `CheckpointStore` on the disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    async def steps(self) -> list[int]:
+        names = (_CHECKPOINT_NAME.fullmatch(file.name) for file in self.path.glob("step-*"))
+        return [int(name[1]) for name in names if name]
+
+    async def load(self, step: int) -> bytes:
+        return self._file(step).read_bytes()
+
+    async def save(self, step: int, data: bytes) -> None:
+        write_atomically(self._file(step), data)
+
+    async def delete(self, step: int) -> None:
+        self._file(step).unlink()
+
+    def _file(self, step: int) -> Path:
+        return self.path / f"step-{step:06}.safetensors"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.adapter = path / "adapter"
+        self.metrics = path / "metrics.jsonl"
+        self.validation = path / "validation.jsonl"
+        self.job = path / "tunetab-job.yaml"
+        self.checkpoints = CheckpointFolder(path / "checkpoints")
+
+    async def refuse_overwriting(self, *, resume: bool) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise TunetabError(f"{self.path} is a file, and --out names a folder.")
+        if await self.checkpoints.steps():
+            if resume:
+                return
+            raise TunetabError(
+                f"{self.path} already holds a run. Add --resume to continue it, or choose another "
+                "folder with --out."
+            )
+        # A run that died before its first checkpoint leaves its job and metrics, and may restart.
+        logs = [] if resume and self.job.exists() else [self.metrics, self.validation]
+        for file in [*self.adapter.glob("adapter_*"), *logs]:
+            if file.exists() and file.stat().st_size:
+                raise TunetabError(
+                    f"{file} already exists, and there is no checkpoint beside it. Move it away, "
+                    "or choose another folder with --out."
+                )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout as error:
+            raise TunetabError(f"Another tunetab train is writing to {self.path}.") from error
+        except OSError as error:
+            raise TunetabError(f"{self.path} cannot be written: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_logs(self, history: list[StepRecord], validations: list[Validated]) -> None:
+        """Replaces both logs, which drops any steps that were made after the checkpoint."""
+        write_atomically(self.metrics, _lines(history, StepRecord))
+        if validations or self.validation.exists():
+            write_atomically(self.validation, _lines(validations, Validated))
+
+    def append(self, record: StepRecord | Validated) -> None:
+        is_step = isinstance(record, StepRecord)
+        with (self.metrics if is_step else self.validation).open("ab") as file:
+            file.write(_lines([record], StepRecord if is_step else Validated))
+
+    def write_adapter(self, files: Mapping[str, bytes]) -> None:
+        # The config goes last: a folder without one is not taken for an adapter.
+        for name in sorted(files, key=lambda name: name.endswith(".json")):
+            write_atomically(self.adapter / name, files[name])
+
+
+def _lines(records: Iterable[msgspec.Struct], shape: type[msgspec.Struct]) -> bytes:
+    rows = ({key: getattr(record, key) for key in shape.__struct_fields__} for record in records)
+    return msgspec.json.Encoder().encode_lines(rows)

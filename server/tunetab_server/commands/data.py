@@ -1,0 +1,44 @@
+"""`tunetab data`: what a data file becomes under a model's chat template. It needs no GPU."""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+import msgspec
+
+from tunetab.training.batches import count_steps, split_validation
+from tunetab.training.job import Process, with_settings
+from tunetab_server.commands import _inputs as inputs
+
+HELP = "check a data file, and show the tokens that training would see"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="the examples, as JSONL")
+    parser.add_argument("--model", required=True, metavar="M", help=inputs.MODEL_HELP)
+    inputs.add_set_option(parser, example="train.max_length=512")
+    parser.add_argument(
+        "--json", action="store_true", help="print each training example's line, ids and labels"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    process = with_settings(Process(), inputs.read_assignments(args.assignments))
+    data = inputs.read_file(args.file, what="data file")
+    source = inputs.open_without_weights(args.model)
+    dataset = asyncio.run(inputs.read_examples(args.file, data, source, process))
+    training, validation = split_validation(dataset.examples, process.train)
+
+    held_out = f", with {len(validation):,} more held out for validation" if validation else ""
+    report = (
+        f"{dataset.report.summary(notes_shown=None)}\nTraining would take "
+        f"{count_steps(len(training), process.train):,} steps on {len(training):,} examples"
+        f"{held_out}."
+    )
+    if not args.json:
+        print(report)
+        return
+    inputs.tell(report)
+    for example in training:
+        row = {"line": example.line, "input_ids": example.input_ids, "labels": example.labels}
+        print(msgspec.json.encode(row).decode())

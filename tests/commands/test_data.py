@@ -1,0 +1,54 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import transformers
+
+from tiny_runs import ROWS
+
+pytestmark = pytest.mark.usefixtures("without_gpu")
+
+
+@pytest.fixture
+def data(tunetab, chat_model):
+    shutil.copytree(chat_model, "text-only", ignore=shutil.ignore_patterns("*.safetensors"))
+    return lambda *flags: tunetab("data", "data.jsonl", "--model", "text-only", *flags)
+
+
+def listed_lines(result):
+    return [json.loads(line)["line"] for line in result.out.splitlines()]
+
+
+def test_json_lists_the_ids_of_transformers_with_loss_on_the_answer(data, chat_model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(chat_model)
+    expected = []
+    for line, row in enumerate(ROWS, 1):
+        messages = [{"role": "user", "content": row["prompt"]}]
+        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        answer = tokenizer.encode(row["completion"] + "<|im_end|>")
+        labels = [-100] * len(prompt) + answer
+        expected.append({"line": line, "input_ids": prompt + answer, "labels": labels})
+    result = data("--json")
+    assert result.status == 0
+    assert [json.loads(line) for line in result.out.splitlines()] == expected
+
+
+def test_settings_decide_which_examples_are_trained(data):
+    short = data("--json", "--set", "train.max_length=64")
+    assert listed_lines(short) == [1, 2, 3, 4, 5, 6]
+    assert "line 7" in short.err.lower()
+    lines = listed_lines(data("--json", "--set", "train.validation_fraction=0.3"))
+    assert (len(lines), lines) == (5, sorted(lines))
+
+
+def test_without_json_the_report_is_the_result(data):
+    assert "12 steps on 7 examples" in data("--set", "train.batch_size=2").out
+
+
+def test_a_malformed_row_is_named(data):
+    with Path("data.jsonl").open("a") as file:
+        file.write("{oops\n")
+    result = data("--json")
+    assert (result.status, result.out) == (1, "")
+    assert "line 8" in result.err.lower()

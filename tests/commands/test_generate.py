@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import pytest
+import transformers
+
+from tiny_runs import random_lora, reference_greedy, reference_model, write_files
+from tunetab.formats.checkpoint import Checkpoint
+from tunetab.formats.peft import LoraWeights, write_peft
+from tunetab.models.config import read_config
+
+
+@pytest.fixture
+def generate(tunetab, chat_model):
+    def run(*flags):
+        greedy = ["--set", "temperature=0", "--set", "n_predict=8"]
+        return tunetab("generate", "--model", chat_model, "--prompt", "the cat", *greedy, *flags)
+
+    return run
+
+
+@pytest.fixture
+def weights(chat_model):
+    return random_lora(read_config(json.loads((chat_model / "config.json").read_text())), alpha=12)
+
+
+def test_json_has_the_tokens_of_peft_from_a_folder_or_a_checkpoint(generate, chat_model, weights):
+    write_files(Path("adapter"), write_peft(weights, base_model=""))
+    checkpoint = Checkpoint(
+        base_model="",
+        base_fingerprint="",
+        step=1,
+        adapter=weights,
+        first_moments=weights.pairs,
+        second_moments=weights.pairs,
+    )
+    Path("saved").write_bytes(checkpoint.to_bytes())
+    messages = [{"role": "system", "content": "no"}, {"role": "user", "content": "the cat"}]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(chat_model)
+    ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    expected = reference_greedy(reference_model(chat_model, "adapter"), ids, 8)
+    for adapter in ("adapter", "saved"):
+        result = json.loads(generate("--adapter", adapter, "--system", "no", "--json").out)
+        assert (result["token_ids"], result["text"]) == (expected, tokenizer.decode(expected))
+        assert (result["tokens_evaluated"], result["timings"]["predicted_n"]) == (len(ids), 8)
+
+
+def test_raw_text_goes_to_stdout_and_a_full_context_is_reported(generate, chat_model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(chat_model)
+    ids = tokenizer.encode("the cat")
+    result = generate("--raw", "--n-ctx", len(ids) + 4)
+    expected = reference_greedy(reference_model(chat_model), ids, 5)
+    assert (result.status, result.out) == (0, tokenizer.decode(expected) + "\n")
+    assert "filled up" in result.err
+
+
+@pytest.mark.usefixtures("without_gpu")
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--set", "top_q=1"], "Unknown setting top_q"),
+        (["--set", "mirostat=2"], "mirostat is not supported yet"),
+        (["--adapter", "other"], "for another model"),
+        (["--adapter", "data.jsonl"], "data.jsonl: "),
+        (["--raw", "--prompt", "z" * 600], "600 tokens and the context holds 512"),
+        (["--raw", "--prompt", ""], "empty"),
+        (["--n-ctx", "0"], "--n-ctx is 0"),
+    ],
+)
+def test_a_bad_request_is_refused_before_the_model_loads(generate, weights, flags, message):
+    pairs = {"model.layers.9.mlp.up_proj": weights.pairs["model.layers.0.mlp.up_proj"]}
+    write_files(Path("other"), write_peft(LoraWeights(rank=3, alpha=1, pairs=pairs), base_model=""))
+    result = generate(*flags)
+    assert (result.status, result.out) == (1, "")
+    assert message in result.err
