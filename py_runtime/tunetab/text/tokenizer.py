@@ -16,7 +16,7 @@ from tunetab.text.patterns import UnsupportedTokenizerError
 
 _CACHED_WORDS = 1 << 17
 # A passage is the text between two added tokens. System prompts and earlier turns repeat.
-_CACHED_PASSAGES = 1 << 9
+_CACHED_PASSAGES = 1 << 12
 
 
 class AddedToken(msgspec.Struct, frozen=True):
