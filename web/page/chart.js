@@ -5,7 +5,7 @@ import { element } from "./elements.js";
 import { count } from "./format.js";
 
 const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power));
-const MOST_DOTS = 40;
+const MOST_DOTS = 60;
 
 export class LossChart {
   #box;
@@ -25,6 +25,7 @@ export class LossChart {
       grid: { stroke: () => style.borderTopColor, width: 1 },
     };
     const accent = () => style.caretColor;
+    const showDots = () => this.#totalSteps <= MOST_DOTS || this.#losses.length === 1;
     const showReading = ({ cursor: { idx }, data: [steps, losses] }) => {
       reading.textContent =
         losses[idx] === undefined ? "" : `Step ${count(steps[idx])}: ${losses[idx].toFixed(3)}`;
@@ -48,7 +49,7 @@ export class LossChart {
         {
           stroke: accent,
           width: 1.75,
-          points: { show: () => this.#losses.length <= MOST_DOTS, size: 5, fill: accent },
+          points: { show: showDots, size: 5, fill: accent },
         },
       ],
       hooks: { setCursor: [showReading] },

@@ -5,7 +5,7 @@ import { byId } from "./elements.js";
 export function connectDevice(tab) {
   tab.on("device", ({ name, software, problem }) => {
     const badge = byId("device");
-    badge.textContent = problem ? "No WebGPU" : software ? "Software adapter" : name;
+    badge.textContent = problem ? "No WebGPU" : software ? "Software GPU" : name;
     badge.title = name;
     badge.dataset.tone = problem ? "error" : software ? "warning" : "good";
     byId("no-gpu").hidden = !problem;

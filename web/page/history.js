@@ -25,11 +25,10 @@ export function connectHistory(tab) {
     const title = `${run.data_name}, ${moment(run.created)}`;
     const progress = `${PHASES[run.phase].label}, step ${count(run.step)} of ${count(run.total_steps)}`;
     const caption = [progress, shortName(run.model_name), moment(run.created)].join(" · ");
-    const action = (label, className, onclick, enabled) =>
+    const action = (label, className, onclick) =>
       Object.assign(button(label, className, onclick), {
         id: `${label}-${run.id}`,
         ariaLabel: `${label} ${title}`,
-        disabled: !enabled,
       });
     return element(
       "li",
@@ -40,8 +39,8 @@ export function connectHistory(tab) {
         element("p", { className: "run-name" }, run.data_name),
         element("p", { className: "hint" }, caption),
       ),
-      !run.shown && action("Open", "link", () => open(run), run.can_open),
-      action("Delete", "link remove", () => confirmDelete(run), run.can_delete),
+      run.can_open && action("Open", "link", () => open(run)),
+      run.can_delete && action("Delete", "link remove", () => confirmDelete(run)),
     );
   }
 

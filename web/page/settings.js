@@ -5,7 +5,7 @@ import { duration, plural } from "./format.js";
 
 function describe({ steps, examples, seconds }) {
   const size = `${plural(steps, "step")} on ${plural(examples, "example")}`;
-  return seconds ? `${size}, roughly ${duration(seconds)} here.` : `${size}.`;
+  return seconds > 60 ? `${size}, roughly ${duration(seconds)} here.` : `${size}.`;
 }
 
 export function connectSettings(tab) {

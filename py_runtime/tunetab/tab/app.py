@@ -51,7 +51,7 @@ class App:
         cache = await ModelCache.open(host, partial(areas["model"].notify, "warning"))
         store = await RunStore.open(host, make_room=cache.clear)
         catalog = Catalog(host, cache)
-        engine = Engine(host, cache, loaded=partial(self.send, "update"))
+        engine = Engine(host, catalog, cache, loaded=partial(self.send, "update"))
         await catalog.load()
         # The engine has told the page. Data can still be checked, and adapters downloaded.
         with suppress(DeviceError):

@@ -101,7 +101,10 @@ class BrowserHost:
             response = await js.fetch(js.URL.new(url, self._root_url), options)
             if not response.ok:
                 refusal = NotFoundError if response.status == 404 else FetchError
-                raise refusal(f"the server answered with status {response.status}")
+                said = f"with status {response.status}"
+                if str(response.headers.get("Content-Type")).startswith("text/plain"):
+                    said = f'"{await response.text()}"'
+                raise refusal(f"the server answered {said}")
             yield response
         except JsException as error:
             raise FetchError("the connection to the server failed") from error

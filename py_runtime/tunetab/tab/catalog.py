@@ -66,14 +66,17 @@ class Catalog:
     async def manifest(self, name: str, area: Area) -> Manifest:
         """Has the server import the model first, if it has not yet."""
         if name not in self._manifests:
-            try:
-                url = await self._import(name, area)
-                self._manifests[name] = read_manifest(await self._get(url))
-            except (FetchError, msgspec.DecodeError) as error:
-                raise _unreachable(name, error) from error
+            await self.import_model(name, area)
         return self._manifests[name]
 
-    async def _import(self, name: str, area: Area) -> str:
+    async def import_model(self, name: str, area: Area) -> None:
+        try:
+            url = await self._request_import(name, area)
+            self._manifests[name] = read_manifest(await self._get(url))
+        except (FetchError, msgspec.DecodeError) as error:
+            raise _unreachable(name, error) from error
+
+    async def _request_import(self, name: str, area: Area) -> str:
         on_progress = area.begin("Downloading the model", in_bytes=True)
         request = msgspec.json.encode({"name": name})
         async with aclosing(self._host.post_for_lines("api/imports", request)) as lines:

@@ -1,7 +1,8 @@
 """The tab's device, and the one model and tokenizer that are loaded."""
 
-from collections.abc import Callable
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import TypeVar
 
 from tunetab.errors import DeviceError
 from tunetab.formats.manifest import Blob, Manifest
@@ -9,17 +10,23 @@ from tunetab.gpu.device import AdapterInfo, Device
 from tunetab.models.model import Model, load_model
 from tunetab.tab import events
 from tunetab.tab.areas import Area
-from tunetab.tab.host import Host
+from tunetab.tab.catalog import Catalog
+from tunetab.tab.host import Host, NotFoundError
 from tunetab.tab.model_cache import CachedSource, ModelCache
 from tunetab.text.chat import ChatFormat
+
+_Result = TypeVar("_Result")
 
 
 class Engine:
     """`loaded` is called when a model has been loaded, and so has passed through the cache."""
 
-    def __init__(self, host: Host, cache: ModelCache, *, loaded: Callable[[], None]) -> None:
+    def __init__(
+        self, host: Host, catalog: Catalog, cache: ModelCache, *, loaded: Callable[[], None]
+    ) -> None:
         self._loaded = loaded
         self._host = host
+        self._catalog = catalog
         self._cache = cache
         self._device: Device | None = None
         self._model: Model | None = None
@@ -58,26 +65,45 @@ class Engine:
                 return self._model
             self._model.dispose()
             self._model = None
-        on_progress = area.begin("Loading the model", in_bytes=True)
-        async with aclosing(CachedSource(manifest, self._cache)) as source:
-            self._model = await load_model(device, source, on_progress=on_progress)
+
+        async def load(source: CachedSource) -> Model:
+            on_progress = area.begin("Loading the model", in_bytes=True)
+            return await load_model(device, source, on_progress=on_progress)
+
+        self._model = await self._read(manifest, area, load)
         self._loaded()
         return self._model
 
     async def chat_format(self, manifest: Manifest, area: Area) -> ChatFormat:
-        if self._chat_format is None or self._chat_format[0] != manifest.files:
+        async def load(source: CachedSource) -> ChatFormat:
             area.begin("Loading the tokenizer")
-            loaded = await ChatFormat.load(CachedSource(manifest, self._cache))
-            self._chat_format = manifest.files, loaded
+            return await ChatFormat.load(source)
+
+        if self._chat_format is None or self._chat_format[0] != manifest.files:
+            self._chat_format = manifest.files, await self._read(manifest, area, load)
         return self._chat_format[1]
 
     async def download(self, manifest: Manifest, area: Area) -> None:
         """Fills the cache, without using the GPU."""
-        on_progress = area.begin("Saving the model in this browser", in_bytes=True)
         sizes = [shard.size for shard in manifest.shards]
-        async with aclosing(CachedSource(manifest, self._cache)) as source:
+
+        async def read_all(source: CachedSource) -> None:
+            on_progress = area.begin("Saving the model in this browser", in_bytes=True)
             for name in manifest.files:
                 await source.read_file(name)
             for index in range(len(sizes)):
                 await source.read_shard(index)
                 on_progress(sum(sizes[: index + 1]), sum(sizes))
+
+        await self._read(manifest, area, read_all)
+
+    async def _read(
+        self, manifest: Manifest, area: Area, read: Callable[[CachedSource], Awaitable[_Result]]
+    ) -> _Result:
+        with suppress(NotFoundError):
+            async with aclosing(CachedSource(manifest, self._cache)) as source:
+                return await read(source)
+        # The server's store was emptied, or dropped a damaged file. An import brings it back.
+        await self._catalog.import_model(manifest.name, area)
+        async with aclosing(CachedSource(manifest, self._cache)) as source:
+            return await read(source)

@@ -26,7 +26,9 @@ _RETRY_WAITS = (0.0, 0.0, 0.2, 1.0)
 
 def describe_size(size: int) -> str:
     """In the decimal units that the page uses."""
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+    if size < 1e6:
+        return f"{size / 1e3:.0f} kB"
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
 class ModelCache:
@@ -71,12 +73,11 @@ class ModelCache:
             await asyncio.sleep(wait)
             try:
                 buffer = await self._host.fetch(f"blobs/{blob.sha256}")
-            except NotFoundError:
-                problem = (
-                    "is no longer on the server. Reload, and download that model again with the "
-                    "same weights"
-                )
-                break
+            except NotFoundError as error:
+                raise NotFoundError(
+                    f"{title} is no longer on the server. If the model has changed since, start "
+                    "a new run; adapters already trained can still be downloaded."
+                ) from error
             except FetchError as error:
                 problem = f"could not be downloaded: {error}. Check that tunetab is still running"
                 continue

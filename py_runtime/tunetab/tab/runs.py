@@ -55,7 +55,7 @@ class Runs:
             step = self.shown.record.step
             await self.resume()
             origin = f"its checkpoint at step {step:,}" if step else "the start"
-            self._area.notify("info", f"This run was interrupted. It goes on from {origin}.")
+            self._area.notify("info", f"This run was interrupted, and was resumed from {origin}.")
 
     async def refresh(self) -> None:
         """Catches up with storage and with the other tabs."""
@@ -185,6 +185,6 @@ class Runs:
             total_steps=record.total_steps,
             shown=stored is self.shown,
             unsaved=stored.unsaved,
-            can_open=not self._session,
+            can_open=not self._session and stored is not self.shown,
             can_delete=not self._session_of(stored) and stored.id not in self._elsewhere,
         )

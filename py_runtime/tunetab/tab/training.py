@@ -117,6 +117,7 @@ class Session:
 
     async def _follow(self, run: TrainingRun) -> None:
         self._run = run
+        behind = False  # the last checkpoint did not fit
         async with aclosing(run.events()) as stream:
             async for event in stream:
                 match event:
@@ -134,7 +135,11 @@ class Session:
                             )
                         )
                     case Saved():
+                        if behind:
+                            behind = False
+                            self._area.clear()
                         self._changed()
                     case Warned():
+                        behind = self.stored.unsaved
                         self._area.notify("warning", event.message)
                         self._changed()

@@ -1,0 +1,248 @@
+"""The page's Python without a browser: the real server and device, and storage in a dict."""
+
+import asyncio
+import hashlib
+import json
+from collections import defaultdict
+from contextlib import asynccontextmanager
+
+import msgspec
+import pytest
+from starlette.testclient import TestClient
+
+from tiny_models import save_tiny_model
+from tiny_tokenizer import save_tiny_tokenizer
+from tunetab.tab import commands, events
+from tunetab.tab.app import App
+from tunetab.tab.host import FetchError, LockHeldError, NotFoundError, StorageFullError
+from tunetab.tab.settings import SHORT
+from tunetab_server.app import create_app
+from tunetab_server.importing.locate import locate
+from tunetab_server.store import ModelStore
+
+ROWS = [
+    {
+        "messages": [
+            {"role": "system", "content": "yes"},
+            {"role": "user", "content": word},
+            {"role": "assistant", "content": "the door"},
+        ]
+    }
+    for word in ["cat", "dog", "mat", "rain", "one", "two", "three"]
+]
+
+
+class Browser:
+    """What the tabs of one browser share."""
+
+    def __init__(self, device, store, client):
+        self.device, self.store, self.client = device, store, client
+        self.databases = defaultdict(dict)  # by name, then by (store, key)
+        self.quota = 10**12
+        self.locks = defaultdict(asyncio.Lock)
+        self.fetched = []
+        self.network = asyncio.Event()  # cleared: requests hang
+        self.network.set()
+        self.tabs = []
+
+    @property
+    def used(self):
+        return sum(len(data) for held in self.databases.values() for data in held.values())
+
+    async def open(self):
+        self.tabs.append(tab := Tab(self))
+        await tab.until(lambda: events.Ready in tab.latest)
+        return tab
+
+
+class Database:
+    def __init__(self, tab, name):
+        self._tab, self._held = tab, tab.browser.databases[name]
+
+    async def read(self, store, key):
+        await asyncio.sleep(0)
+        return self._held.get((store, key))
+
+    async def keys(self, store):
+        return [key for held_in, key in self._held if held_in == store]
+
+    async def write(self, changes, *, durable=True):
+        await asyncio.sleep(0)
+        if self._tab.closed:
+            return
+        browser = self._tab.browser
+        growth = sum(
+            len(data or b"") - len(self._held.get((store, key), b""))
+            for store, key, data in changes
+        )
+        if growth > 0 and browser.used + growth > browser.quota:
+            raise StorageFullError("full")
+        for store, key, data in changes:
+            if data is None:
+                self._held.pop((store, key), None)
+            else:
+                self._held[store, key] = data
+
+
+class Tab:
+    """A Host for the App, and the page's view of its events."""
+
+    def __init__(self, browser):
+        self.browser = browser
+        self.closed = False
+        self.latest = {}  # by type
+        self.notices = {}  # by area
+        self.waits = {}  # by area
+        self.steps = []
+        self.files = []
+        self.listener = lambda: None
+        self._emitted = asyncio.Event()
+        self.app = App(self)
+
+    def emit(self, event, attachment=None):
+        # Through JSON, as the page gets it.
+        event = self.latest[type(event)] = msgspec.json.decode(
+            msgspec.json.encode(event), type=type(event)
+        )
+        match event:
+            case events.Notice():
+                self.notices[event.area] = event.message
+            case events.Progress():
+                self.waits[event.area] = event.label
+            case events.Idle():
+                self.waits.pop(event.area, None)
+            case events.Step():
+                self.steps.append(event.step)
+            case events.File():
+                self.files.append(attachment)
+        self._emitted.set()
+
+    async def open_device(self):
+        return self.browser.device
+
+    async def open_database(self, name, version, stores):
+        return Database(self, name)
+
+    async def storage_use(self):
+        return self.browser.used, self.browser.quota
+
+    async def fetch(self, url):
+        self.browser.fetched.append(url)
+        await self.browser.network.wait()
+        response = self.browser.client.get(url)
+        if response.status_code != 200:
+            raise (NotFoundError if response.status_code == 404 else FetchError)(response.text)
+        return response.content
+
+    async def post_for_lines(self, url, body):
+        await self.browser.network.wait()
+        for line in self.browser.client.post(url, content=body).content.splitlines():
+            yield line
+
+    async def sha256(self, buffer):
+        return hashlib.sha256(buffer).hexdigest()
+
+    def to_bytes(self, buffer):
+        return buffer
+
+    @asynccontextmanager
+    async def lock(self, name, *, wait):
+        if self.browser.locks[name].locked() and not wait:
+            raise LockHeldError("Another tab is training.")
+        async with self.browser.locks[name]:
+            yield
+
+    async def held_locks(self):
+        return {name for name, lock in self.browser.locks.items() if lock.locked()}
+
+    def tell_other_tabs(self):
+        for tab in self.browser.tabs:
+            if tab is not self:
+                tab.listener()
+
+    def on_other_tab(self, listener):
+        self.listener = listener
+
+    # From here on, the user's side.
+
+    @property
+    def run(self):
+        return self.latest[events.Run].run
+
+    @property
+    def chat(self):
+        return self.latest[events.Chat]
+
+    @property
+    def plan(self):
+        return self.latest[events.Plan]
+
+    def send(self, command, attachment=b""):
+        self.app.send(command, attachment)
+
+    async def until(self, condition):
+        try:
+            async with asyncio.timeout(120):  # only turns a hang into a failure
+                while not condition():
+                    self._emitted.clear()
+                    await self._emitted.wait()
+        except TimeoutError:
+            raise AssertionError(f"Messages: {self.notices}. Waits: {self.waits}") from None
+
+    async def reach(self, phase):
+        await self.until(lambda: self.run and self.run.phase == phase)
+
+    async def prepare(self, **settings):
+        form = msgspec.structs.replace(SHORT, **{key: str(x) for key, x in settings.items()})
+        self.send(commands.ChangeSettings(form))
+        data = "\n".join(map(json.dumps, ROWS)).encode()
+        self.latest.pop(events.Data)
+        self.send(commands.ChooseFile("rows.jsonl"), data)
+        await self.until(lambda: events.Data in self.latest and self.plan.can_train)
+
+    async def start(self, **settings):
+        await self.prepare(**settings)
+        self.send(commands.Train())
+        await self.reach("starting")
+
+    async def download(self):
+        self.files.clear()
+        self.send(commands.DownloadAdapter())
+        await self.until(lambda: self.files)
+        return self.files[0]
+
+    async def answer(self, command):
+        self.send(command)
+        await self.until(lambda: self.chat.answering)
+        await self.until(lambda: not self.chat.answering)
+        return self.chat.turns[-1].answers[-1]
+
+    async def close(self):
+        """As a crash: nothing more reaches storage."""
+        self.closed = True
+        self.app.serving.cancel()
+        for area in self.app._areas.values():
+            await area.cancel()
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    folder = save_tiny_model(tmp_path_factory.mktemp("tiny"), max_position_embeddings=48)
+    return save_tiny_tokenizer(folder)
+
+
+@pytest.fixture
+def in_browser(native, tiny_folder, tmp_path):
+    """Use as a decorator: runs `async def story(browser)` at once, with empty storage."""
+    store = ModelStore(tmp_path, shard_bytes=32 << 10)
+    app = create_app(store, offered=[locate(tiny_folder)])
+
+    async def play(device, story):
+        browser = Browser(device, store, TestClient(app, base_url="http://127.0.0.1"))
+        try:
+            await story(browser)
+        finally:
+            for tab in browser.tabs:
+                await tab.close()
+
+    return lambda story: native.run(play, story)

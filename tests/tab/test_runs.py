@@ -1,0 +1,138 @@
+import io
+import json
+import zipfile
+
+from tunetab.formats.peft import read_peft
+from tunetab.tab import commands, events
+
+SETTINGS = {"duration": 3, "unit": "epochs", "batch_size": 2, "rank": 4, "learning_rate": 0.01}
+STEPS = 12
+
+
+def unzip(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name.split("/")[1]: archive.read(name) for name in archive.namelist()}
+
+
+def checkpoints(browser):
+    return [key for key in browser.databases["tunetab-runs"] if key[0] == "checkpoints"]
+
+
+def test_a_reloaded_run_equals_an_unbroken_one_and_both_are_kept(in_browser):
+    @in_browser
+    async def story(browser):
+        tab = await browser.open()
+        await tab.start(**SETTINGS)
+        await tab.reach("finished")
+        losses, adapter = tab.run.losses, unzip(await tab.download())
+        assert len(losses) == STEPS
+        assert read_peft(adapter).rank == 4
+
+        await tab.start(**SETTINGS)
+        await tab.until(lambda: tab.run.adapter_step >= 5)
+        await tab.close()
+        saved = tab.run.adapter_step
+        assert saved < STEPS
+
+        tab = await browser.open()
+        assert tab.run.losses[:saved] == losses[:saved]
+        assert "interrupted" in tab.notices["run"]
+        await tab.reach("finished")
+        assert tab.steps == list(range(saved + 1, STEPS + 1))
+        assert tab.run.losses == losses
+        assert unzip(await tab.download()) == adapter
+
+        newer, older = tab.latest[events.Runs].runs
+        tab.send(commands.DeleteRun(newer.id))
+        await tab.until(lambda: [run.id for run in tab.latest[events.Runs].runs] == [older.id])
+        assert unzip(await tab.download()) == adapter
+        assert all(key.startswith(older.id) for _, key in browser.databases["tunetab-runs"])
+
+
+def test_a_stopped_run_waits_after_a_reload(in_browser):
+    @in_browser
+    async def story(browser):
+        tab = await browser.open()
+        await tab.start(**SETTINGS)
+        await tab.until(lambda: tab.steps)
+        tab.send(commands.Stop())
+        await tab.reach("stopped")
+        stopped_at = tab.steps[-1]
+        await tab.close()
+
+        tab = await browser.open()
+        assert (tab.run.phase, tab.run.adapter_step) == ("stopped", stopped_at)
+        tab.send(commands.Resume())
+        await tab.reach("finished")
+        assert tab.steps[0] == stopped_at + 1
+
+
+def test_a_checkpoint_that_does_not_fit_loses_nothing(in_browser):
+    @in_browser
+    async def story(browser):
+        tab = await browser.open()
+        await tab.start(**SETTINGS)
+        await tab.until(lambda: tab.run.adapter_step >= 2)
+        browser.quota = 0
+        await tab.reach("finished")
+        assert "no room for" in tab.notices["run"]
+        assert (tab.run.adapter_step, tab.run.unsaved) == (STEPS, True)
+        from_memory = unzip(await tab.download())
+        await tab.close()
+
+        browser.quota = 10**12
+        tab = await browser.open()
+        assert 2 <= tab.run.adapter_step < STEPS
+        tab.send(commands.Resume())
+        await tab.reach("finished")
+        assert unzip(await tab.download()) == from_memory
+
+
+def test_the_model_cache_gives_way_to_checkpoints(in_browser):
+    @in_browser
+    async def story(browser):
+        tab = await browser.open()
+        await tab.start(duration=6, rank=1)
+        await tab.until(lambda: tab.run.adapter_step >= 2)
+        browser.quota = browser.used
+        await tab.reach("finished")
+        assert not tab.run.unsaved
+        assert not browser.databases["tunetab-models"]
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(in_browser):
+    @in_browser
+    async def story(browser):
+        tab = await browser.open()
+        await tab.start(duration=2)
+        await tab.reach("finished")
+        held, newest = browser.databases["tunetab-runs"], max(checkpoints(browser))
+        held[newest] = held[newest][:-8] + b"damaged!"
+        read_peft(unzip(await tab.download()))
+        assert "Using step 1 instead" in tab.notices["files"]
+
+
+def test_of_two_tabs_that_press_train_together_one_trains(in_browser):
+    @in_browser
+    async def story(browser):
+        first, second = await browser.open(), await browser.open()
+        for tab in (first, second):
+            await tab.prepare(duration=4)
+        for tab in (first, second):
+            tab.send(commands.Train())
+        for tab in (first, second):
+            await tab.reach("finished")
+        assert (first.steps, second.steps) == ([1, 2, 3, 4], [])
+        assert second.notices["run"] == "Another tab is training."
+        assert len(second.latest[events.Runs].runs) == 1
+
+
+def test_a_record_of_a_newer_version_is_left_alone(in_browser):
+    @in_browser
+    async def story(browser):
+        newer = {("records", "a"): json.dumps({"format_version": 2}).encode()}
+        browser.databases["tunetab-runs"].update(newer)
+        tab = await browser.open()
+        assert "newer Tunetab" in tab.notices["files"]
+        assert tab.run is None
+        assert browser.databases["tunetab-runs"] == newer
