@@ -53,8 +53,8 @@ def native():
 
 
 @pytest.fixture(scope="session")
-def chromium(browser_config, store):
-    with closing(ChromiumHost(browser_config, store)) as host:
+def chromium(browser_config, tunetab_home):
+    with closing(ChromiumHost(browser_config, ModelStore(tunetab_home))) as host:
         yield host
 
 

@@ -104,7 +104,7 @@ class RemoteTab:
         self._command = browser_command
         self._store = store
         self._start_seconds = start_seconds
-        files = {}
+        files: dict[str, Path] = {}
         for path in (assets.WEB_ROOT / "remote.py", *extra_packages):
             files |= assets.files_under(path, name=path.name)
         self._mailbox = _Mailbox(assets.zip_files(files), baseline=baseline)

@@ -129,8 +129,12 @@ class ModelStore:
 
     def models(self) -> list[StoredModel]:
         """Every model that was imported with its weights."""
-        found = (self.find(path.stem) for path in sorted(self.home.glob("models/*.json")))
-        return [model for model in found if model is not None]
+        models = []
+        for path in sorted(self.home.glob("models/*.json")):
+            with suppress(TunetabError):  # one that a newer Tunetab wrote must not hide the rest
+                if model := self.find(path.stem):
+                    models.append(model)
+        return models
 
     def is_whole(self, model: StoredModel) -> bool:
         return self.blobs.has_all(_blobs_of(model.manifest))

@@ -27,12 +27,15 @@ class Blob(msgspec.Struct, frozen=True):
 
 
 class TensorEntry(msgspec.Struct, frozen=True):
-    """Row-major values. Vectors are always f32; matrices keep their packed type."""
+    """Row-major values. Matrices keep their packed type; all else is f32."""
 
     dtype: WeightType
     shape: tuple[int, ...]
     # Into the concatenation of all shards, so a tensor may span several. A multiple of 16.
     offset: int
+    # Set if a matrix's columns are stored in another order, as equal blocks: stored block j is
+    # block column_blocks[j] of the Hugging Face tensor. Packed blocks cannot always be reordered.
+    column_blocks: tuple[int, ...] | None = None
 
     @property
     def size(self) -> int:

@@ -77,10 +77,10 @@ def read_header(data: bytes, *, file_size: int | None = None, name: str = "The f
     return Header(tensors=tensors, metadata=metadata, data_start=data_start)
 
 
-def require_float(key: str, info: TensorInfo, *, name: str = "The file") -> None:
-    if info.dtype not in FLOAT_BYTES:
+def require_float(key: str, dtype: str, *, name: str = "The file") -> None:
+    if dtype not in FLOAT_BYTES:
         raise TunetabError(
-            f"{name} stores {key} as {info.dtype}, and Tunetab reads {', '.join(FLOAT_BYTES)}."
+            f"{name} stores {key} as {dtype}, and Tunetab reads {', '.join(FLOAT_BYTES)}."
         )
 
 
@@ -99,9 +99,12 @@ def read_tensors(
     body = memoryview(data)[header.data_start :]
     tensors = {}
     for key, info in header.tensors.items():
-        require_float(key, info, name=name)
+        require_float(key, info.dtype, name=name)
         begin, end = info.data_offsets
-        tensors[key] = decode_floats(body[begin:end], info.dtype).reshape(info.shape)
+        try:
+            tensors[key] = decode_floats(body[begin:end], info.dtype).reshape(info.shape)
+        except ValueError as error:
+            raise _damaged(name, f"{key} has an impossible shape") from error
     return tensors, header.metadata
 
 

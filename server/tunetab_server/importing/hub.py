@@ -89,7 +89,7 @@ class _HubFiles:
         self._metadata: dict[str, HfFileMetadata] = {}
 
     def _url(self, name: str) -> str:
-        return hf_hub_url(self.name, name, revision=self.revision, endpoint=constants.ENDPOINT)
+        return hf_hub_url(self.name, name, revision=self.revision)
 
     def _cached(self, name: str) -> Path | None:
         path = try_to_load_from_cache(self.name, name, revision=self.revision)

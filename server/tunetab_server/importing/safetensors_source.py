@@ -15,6 +15,8 @@ SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt")
 WEIGHT_TYPES: dict[str, WeightType] = {"F32": "f32", "F16": "f16", "BF16": "bf16"}
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+HEAD_SAMPLE_VALUES = 1 << 16
 
 
 class _Index(msgspec.Struct):
@@ -27,6 +29,7 @@ class _Place:
     start: int
     end: int
     dtype: str
+    shape: tuple[int, ...]
 
 
 class SafetensorsSource:
@@ -34,31 +37,49 @@ class SafetensorsSource:
 
     def __init__(self, files: ModelFiles, shapes: Mapping[str, tuple[int, ...]]) -> None:
         self._files = files
-        stored = {
-            key: (file, header)
-            for file in _weight_files(files)
-            for header in [_read_header(files, file)]
-            for key in header.tensors
-        }
+        stored = {}
+        for file in _weight_files(files):
+            header = _read_header(files, file)
+            for key, info in header.tensors.items():
+                if key in stored:
+                    raise TunetabError(f"{files.name} has {key} in two of its files.")
+                start, end = (header.data_start + offset for offset in info.data_offsets)
+                stored[key] = _Place(file, start, end, info.dtype, info.shape)
+
         self.specs: dict[str, TensorSpec] = {}
         self._places: dict[str, _Place] = {}
         for name, shape in shapes.items():
             # A checkpoint saved without its head class has no "model." before its names.
-            key = name if name in stored else name.removeprefix("model.")
-            if key not in stored:
+            place = stored.get(name) or stored.get(name.removeprefix("model."))
+            if place is None:
                 raise TunetabError(f"{files.name} lacks {name}, which its config.json calls for.")
-            file, header = stored[key]
-            info = header.tensors[key]
-            safetensors.require_float(key, info, name=files.name)
-            if info.shape != shape:
+            safetensors.require_float(name, place.dtype, name=files.name)
+            if place.shape != shape:
                 raise TunetabError(
-                    f"{name} of {files.name} has shape {list(info.shape)}, "
+                    f"{name} of {files.name} has shape {list(place.shape)}, "
                     f"and its config.json calls for {list(shape)}."
                 )
-            start, end = (header.data_start + offset for offset in info.data_offsets)
-            self._places[name] = _Place(file, start, end, info.dtype)
-            dtype = "f32" if len(shape) == 1 else WEIGHT_TYPES[info.dtype]
+            self._places[name] = place
+            dtype = "f32" if len(shape) != 2 else WEIGHT_TYPES[place.dtype]
             self.specs[name] = TensorSpec(dtype, shape)
+        if HEAD in stored and HEAD not in shapes:
+            self._require_tied(stored[HEAD], self._places[EMBEDDING])
+
+    def _require_tied(self, head: _Place, embedding: _Place) -> None:
+        """Some tied models store the table twice. A head trained apart differs in every row."""
+        safetensors.require_float(HEAD, head.dtype, name=self._files.name)
+        if self._sample(head) != self._sample(embedding):
+            raise TunetabError(
+                f"The config.json of {self._files.name} ties {HEAD} to the embedding, but the "
+                "checkpoint holds a different one. Set tie_word_embeddings to false to use it."
+            )
+
+    def _sample(self, place: _Place) -> bytes:
+        size = HEAD_SAMPLE_VALUES * safetensors.FLOAT_BYTES[place.dtype]
+        with self._files.open(place.file) as file:
+            file.seek(place.start)
+            raw = file.read(min(size, place.end - place.start))
+        return safetensors.decode_floats(raw, place.dtype).tobytes()
 
     def pieces(self) -> Generator[tuple[str, bytes]]:
         by_file: dict[str, list[str]] = {}
@@ -67,8 +88,8 @@ class SafetensorsSource:
         for file_name, names in by_file.items():
             with self._files.open(file_name) as file:
                 for name in names:
-                    place, shape = self._places[name], self.specs[name].shape
-                    row_bytes = shape[-1] * safetensors.FLOAT_BYTES[place.dtype]
+                    place = self._places[name]
+                    row_bytes = place.shape[-1] * safetensors.FLOAT_BYTES[place.dtype]
                     step = max(1, PIECE_BYTES // row_bytes) * row_bytes
                     file.seek(place.start)
                     for start in range(place.start, place.end, step):
@@ -76,7 +97,7 @@ class SafetensorsSource:
                         rows = file.read(wanted)
                         if len(rows) != wanted:
                             raise TunetabError(f"{file_name} of {self._files.name} ends early.")
-                        if len(shape) == 1:
+                        if len(place.shape) != 2:
                             rows = safetensors.decode_floats(rows, place.dtype).tobytes()
                         yield name, rows
 

@@ -31,9 +31,9 @@ def write_shards(
         tensors[name] = TensorEntry(spec.dtype, spec.shape, end)
         end += spec.size + -spec.size % ALIGNMENT
     if end > (free := shutil.disk_usage(folder).free):
-        raise OSError(errno.ENOSPC, f"it needs {end / 1e6:,.0f} MB and {free / 1e6:,.0f} are free")
+        raise OSError(errno.ENOSPC, f"it needs {end / 1e6:,.1f} MB and {free / 1e6:,.1f} are free")
 
-    paths = []
+    paths: list[Path] = []
     for start in range(0, end, shard_bytes):
         paths.append(folder / f"shard-{len(paths)}")
         with paths[-1].open("wb") as file:
