@@ -26,10 +26,15 @@ class Oracle:
     def __init__(self, folder, *, rank=6, alpha=9, b_scale=0.1, device="cpu", **lora):
         base = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         torch.manual_seed(0)
-        config = peft.LoraConfig(r=rank, lora_alpha=alpha, **{"target_modules": "all-linear"} | lora)
+        config = peft.LoraConfig(
+            r=rank, lora_alpha=alpha, **{"target_modules": "all-linear"} | lora
+        )
         self.model = peft.get_peft_model(base, config)
         self.modules = {
-            name.removeprefix("base_model.model."): (x.lora_A.default.weight, x.lora_B.default.weight)
+            name.removeprefix("base_model.model."): (
+                x.lora_A.default.weight,
+                x.lora_B.default.weight,
+            )
             for name, x in self.model.named_modules()
             if isinstance(x, peft.tuners.lora.LoraLayer)
         }

@@ -1,9 +1,9 @@
-// y[row] = table[indices[row]], for the indices that fall in this part of the table: `count` rows
+// y[row] = scale * table[indices[row]], for the indices in this part of the table: `count` rows
 // from `first`. The part that starts at 0 also zeroes the other rows. A thread moves one quad.
 
 #include "weights/{FORMAT}.wgsl"
 
-struct Args { rows: u32, width: u32, first: u32, count: u32 }
+struct Args { rows: u32, width: u32, first: u32, count: u32, scale: f32 }
 var<storage, read> indices: array<u32>;
 var<storage, read_write> y: array<vec4f>;
 
@@ -14,7 +14,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     // An index below `first` wraps round to one above `count`.
     let index = indices[row] - args.first;
     if index < args.count {
-        y[id.x] = unpack_weights(fetch_weights(index * args.width + id.x % args.width));
+        y[id.x] = args.scale * unpack_weights(fetch_weights(index * args.width + id.x % args.width));
     } else if args.first == 0u {
         y[id.x] = vec4f();
     }

@@ -1,10 +1,10 @@
-// y = x / rms(x) * gain, with rms(x) = sqrt(mean(x^2) + eps), over rows of `width` quads.
-// BACKWARD: y = (g - x * mean(g x) / rms^2) / rms + addend, with g = dy * gain.
+// y = x / rms * (gain + offset) + addend, with rms = sqrt(mean(x^2) + eps), over rows of `width` quads.
+// BACKWARD: y = (g - x * mean(g x) / rms^2) / rms + addend, with g = dy * (gain + offset).
 
 #include "lib/math.wgsl"
 #include "lib/lanes.wgsl"
 
-struct Args { rows: u32, width: u32, eps: f32 }
+struct Args { rows: u32, width: u32, eps: f32, offset: f32 }
 var<storage, read> x: array<vec4f>;
 var<storage, read> gain: array<vec4f>;
 #if BACKWARD
@@ -26,7 +26,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         let values = x[start + i];
         squares = fma(values, values, squares);
         #if BACKWARD
-        products = fma(dy[start + i] * gain[i], values, products);
+        products = fma(dy[start + i] * (gain[i] + args.offset), values, products);
         #endif
     }
     let scale = inverseSqrt(lane_sum(sum4(squares), thread) / count + args.eps);
@@ -36,10 +36,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if row >= args.rows { return; }
     for (var i = thread % LANES; i < args.width; i += LANES) {
         #if !BACKWARD
-        var value = x[start + i] * scale * gain[i];
+        var value = x[start + i] * scale * (gain[i] + args.offset);
         #endif
         #if BACKWARD
-        var value = (dy[start + i] * gain[i] - x[start + i] * along_x) * scale;
+        var value = (dy[start + i] * (gain[i] + args.offset) - x[start + i] * along_x) * scale;
         #endif
         #if ADDEND
         value += addend[start + i];

@@ -1,14 +1,21 @@
-// Rotary position embedding. In each head of `head` quads, value i and value i + 4 * `pairs` turn
-// by the angle of pair i at the row's position; values past both halves are copied.
-// `direction` is 1, or -1 for the gradient. A thread makes one quad.
+// Rotary position embedding. In each head of `head` values, value i and value i + `pairs` turn by
+// the angle of pair i at the row's position; values past both halves are copied.
+// `direction` is 1, or -1 for the gradient. A thread makes one Unit, in which sizes are counted.
 //
 //   x, y [rows, heads * head]     angles [positions, cosines then sines]
 
+#if QUADS
+alias Unit = vec4f;
+#endif
+#if !QUADS
+alias Unit = f32;
+#endif
+
 struct Args { rows: u32, width: u32, head: u32, pairs: u32, direction: f32 }
-var<storage, read> x: array<vec4f>;
+var<storage, read> x: array<Unit>;
 var<storage, read> positions: array<u32>;
-var<storage, read> angles: array<vec4f>;
-var<storage, read_write> y: array<vec4f>;
+var<storage, read> angles: array<Unit>;
+var<storage, read_write> y: array<Unit>;
 
 @compute @workgroup_size(256)
 fn main(@builtin(global_invocation_id) id: vec3u) {

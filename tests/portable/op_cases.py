@@ -9,8 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tunetab.graph.autograd import recomputed
-from tunetab.models.layout import continued_inputs, packed_inputs
+from tunetab.models.layout import continued_rows, packed_rows
 from tunetab.ops.attention import attention
+from tunetab.ops.blocks import pick_blocks
+from tunetab.ops.convolution import causal_convolution
+from tunetab.ops.delta_rule import DeltaHeads, delta_rule
 from tunetab.ops.gated import gated
 from tunetab.ops.linear import Lora, linear
 from tunetab.ops.norm import rms_norm
@@ -82,7 +85,7 @@ def _linear(rows, inputs, outputs, dtype, *, rank=0, residual=False):
         operands["r"] = _input(rows, outputs)
     return Case(
         lambda x, w, a=None, bt=None, r=None: linear(
-            x, w, lora=Lora(a, bt, 1.5) if rank else None, residual=r
+            x, w, lora=Lora(a, bt, 1.5) if rank else None, addend=r
         ),
         lambda x, w, a=None, bt=None, r=0: x @ w.T + r + (1.5 * x @ a.T @ bt if rank else 0),
         operands,
@@ -140,10 +143,13 @@ def _log_softmax(scores):
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def _attention(spans, heads, kv_heads, size, *, cache=0, sharpness=1.0):
+def _attention(layout, heads, kv_heads, size, *, cache=0, sharpness=1.0, window=None):
+    spans = layout["spans"]
+
     def reference(q, k, v, spans):
         keys = np.arange(len(k))
         hidden = (keys < spans[:, :1]) | (keys >= spans[:, 1:2])
+        hidden |= keys < spans[:, 1:2] - (window or len(k))
         q, k, v = (x.reshape(len(x), -1, size).swapaxes(0, 1) for x in (q, k, v))
         k, v = (np.repeat(x, heads // kv_heads, 0) for x in (k, v))
         weights = np.exp(_log_softmax(np.where(hidden, -1e9, q @ k.swapaxes(1, 2) * size**-0.5)))
@@ -154,18 +160,85 @@ def _attention(spans, heads, kv_heads, size, *, cache=0, sharpness=1.0):
     if cache:
         q, k, v = Operand(q.values), _whole(k.values), _whole(v.values)
     return Case(
-        lambda q, k, v, spans: attention(q, k, v, spans, head_size=size, scale=size**-0.5),
+        lambda q, k, v, spans: attention(
+            q, k, v, spans, head_size=size, scale=size**-0.5, window=window
+        ),
         reference,
         {"q": q, "k": k, "v": v, "spans": _indices(spans)},
     )
 
 
 def _segments(*lengths):
-    return packed_inputs([[0] * length for length in lengths])["spans"]
+    return packed_rows([[0] * length for length in lengths]).inputs
 
 
 def _after(cached, rows):
-    return continued_inputs([0] * rows, cached)["spans"]
+    return continued_rows([0] * rows, cached, conv_taps=4).inputs
+
+
+def _convolution(layout, taps, *, history=False):
+    positions = layout["positions"]
+
+    def reference(x, kernel, positions, history=None):
+        before = np.zeros((taps, 24)) if history is None else np.roll(history, -positions[0], 0)
+        padded, weights = np.concatenate([before, x]), kernel.reshape(24, taps)
+        total = sum(
+            padded[taps - j : len(padded) - j] * weights[:, -1 - j] * (positions >= j)
+            for j in range(taps)
+        )
+        return total * _sigmoid(total)
+
+    operands = {"x": _input(len(positions), 24), "kernel": _whole(_normal(1, 24 * taps))}
+    operands["positions"] = _indices(positions)
+    if history:
+        operands["x"].role, operands["history"] = "constant", _whole(_normal(taps, 24))
+    return Case(causal_convolution, reference, operands)
+
+
+def _delta_rule(layout, heads, *, rates=(0.01, 1.0), cached=False):
+    count, keys, values = heads.value_heads, heads.key_size, heads.value_size
+
+    def unit(x):
+        x = x.reshape(len(x), heads.key_heads, keys).repeat(count // heads.key_heads, 1)
+        return x / np.sqrt((x * x).sum(-1, keepdims=True) + 1e-6)
+
+    def reference(qkv, a, b, a_log, dt_bias, segments, states=None):
+        q, k, v = np.split(qkv, np.array([1, 2]) * heads.key_heads * keys, 1)
+        q, k, v = unit(q) / np.sqrt(keys), unit(k), v.reshape(len(v), count, values)
+        decay = np.exp(-np.exp(a_log) * np.log(1 + np.exp(a[:, :count] + dt_bias)))
+        outputs = []
+        for first, end, _, _ in segments:
+            state = (np.zeros(count * keys * values) if states is None else states).reshape(
+                count, keys, -1
+            )
+            for t in range(first, end):
+                state = state * decay[t, :, None, None]
+                update = (v[t] - np.einsum("hkv,hk->hv", state, k[t])) * _sigmoid(
+                    b[t, :count, None]
+                )
+                state = state + k[t, :, :, None] * update[:, None]
+                outputs.append(np.einsum("hkv,hk->hv", state, q[t]).ravel())
+        return np.array(outputs)
+
+    rows, padded = len(layout["tokens"]), -(-count // 4) * 4
+    operands = {
+        "qkv": _input(rows, heads.channels),
+        "a": _input(rows, padded),
+        "b": _input(rows, padded),
+        "a_log": _whole([np.log(np.geomspace(*rates, count))]),
+        "dt_bias": _whole(_normal(1, count, scale=0.3) + 1),
+        "segments": _indices(layout["segments"].reshape(-1, 4)),
+    }
+    if cached:
+        operands["states"] = _whole(_normal(count * keys, values))
+        for name in ("qkv", "a", "b"):
+            operands[name].role = "constant"
+    return Case(
+        lambda qkv, a, b, **rest: delta_rule(qkv, a, b, heads=heads, **rest), reference, operands
+    )
+
+
+_UNEVEN_HEADS = DeltaHeads(key_heads=3, value_heads=6, key_size=20, value_size=36)
 
 
 def _split_table(dtype):
@@ -242,6 +315,42 @@ CASES = {
     "norm-wide": lambda: _norm(_input(3, 2060), 2060),
     "norm-beyond-half-precision": lambda: _norm(Operand(np.float32([[300, 0, 0, 0]])), 4),
     "silu": lambda: _gated("silu", lambda x: x * _sigmoid(x)),
+    "gelu": lambda: _gated(
+        "gelu", lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
+    ),
+    "sigmoid": lambda: _gated("sigmoid", _sigmoid),
+    "norm-offset-residual": lambda: Case(
+        lambda x, gain, r: rms_norm(x, gain, eps=1e-5, offset=1, residual=r),
+        lambda x, gain, r: _normed(x, 1 + gain) + r,
+        {"x": _input(37, 44), "gain": _whole(_normal(1, 44)), "r": _input(37, 44)},
+    ),
+    "linear-bias": lambda: Case(
+        lambda x, w, bias: linear(x, w, addend=bias),
+        lambda x, w, bias: x @ w.T + bias,
+        {"x": _input(9, 36), "w": _weight(140, 36, "f16"), "bias": _whole(_normal(1, 140))},
+    ),
+    "pick-blocks": lambda: Case(
+        lambda x: gated(
+            pick_blocks(x, [4, 0], size=12), pick_blocks(x, [1, 4], size=12), "sigmoid"
+        ),
+        lambda x: _sigmoid(x[:, np.r_[48:60, 0:12]]) * x[:, np.r_[12:24, 48:60]],
+        {"x": _input(7, 60)},
+    ),
+    "convolution": lambda: _convolution(_segments(1, 2, 3, 13, 4), 4),
+    "convolution-three-taps": lambda: _convolution(_segments(9, 2), 3),
+    "convolution-cached": lambda: _convolution(_after(6, 11), 4, history=True),
+    "convolution-early-row": lambda: _single_row(_convolution(_after(2, 1), 4, history=True)),
+    "delta-rule": lambda: _delta_rule(_segments(1, 2, 131, 7), _UNEVEN_HEADS),
+    "delta-rule-forgetful": lambda: _delta_rule(_segments(70), _UNEVEN_HEADS, rates=(8, 16)),
+    "delta-rule-cached": lambda: _delta_rule(_after(5, 9), _UNEVEN_HEADS, cached=True),
+    "delta-rule-wide": lambda: _delta_rule(
+        _segments(9, 3), DeltaHeads(key_heads=1, value_heads=1, key_size=128, value_size=128)
+    ),
+    "attention-window": lambda: _attention(_segments(150, 9), 4, 2, 24, window=67),
+    "attention-window-one-row": lambda: _single_row(
+        _attention(_after(130, 1), 4, 2, 24, cache=200, window=70)
+    ),
+    "rope-odd-pairs": lambda: _rope(2, 24, 6),
     "rope": lambda: _rope(3, 24, 24),
     "rope-partial": lambda: _rope(2, 40, 16),
     "attention-packed": lambda: _attention(_segments(1, 63, 2, 131, 5), 4, 2, 24),

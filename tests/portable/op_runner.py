@@ -61,8 +61,9 @@ async def run_case(device, name, kernels, dy):
     await memory.allocate()
     program = await Program.load(device, trace)
     try:
-        for storage in program.plan.placement:
-            _poison(device, storage.buffer)
+        for storage, index in program.plan.placement.items():
+            if index in program.plan.scratch:
+                _poison(device, storage.buffer)
         for key, operand in case.operands.items():
             _poison(device, tensors[key].storage.buffer)
             if operand.packed:

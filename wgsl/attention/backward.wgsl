@@ -8,13 +8,12 @@
 
 #include "attention/tiles.wgsl"
 
-struct Args { rows: u32, heads: u32, kv_heads: u32, scale: f32 }
+struct Args { rows: u32, heads: u32, kv_heads: u32, window: u32, scale: f32 }
 var<storage, read> q: array<vec4f>;
 var<storage, read> k: array<vec4f>;
 var<storage, read> v: array<vec4f>;
 var<storage, read> dy: array<vec4f>;
 var<storage, read> terms: array<vec2f>;
-var<storage, read> spans: array<vec4u>;
 // dq, or dk.
 var<storage, read_write> d_own: array<vec4f>;
 #if KEYS
@@ -48,7 +47,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     let own = Range(tile * TILE, args.rows);
     const FIRST = 2u * u32(KEYS);
     let span = own_spans(own, thread);
-    let end = spans[row_of(own, TILE - 1u)][FIRST + 1u];
+    let end = span_of(row_of(own, TILE - 1u))[FIRST + 1u];
 
     var log_sum: vec4f;
     var centre: vec4f;
@@ -62,7 +61,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
 
     var own_sums: Outputs;
     var value_sums: Outputs;
-    for (var first = spans[own.first][FIRST]; first < end; first += TILE) {
+    for (var first = span_of(own.first)[FIRST]; first < end; first += TILE) {
         let other = Range(first, end);
         var p = dot_patch(0u, own, other, thread);
         var ds = dot_patch(1u, own, other, thread);

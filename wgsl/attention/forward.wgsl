@@ -5,11 +5,10 @@
 
 #include "attention/tiles.wgsl"
 
-struct Args { rows: u32, heads: u32, kv_heads: u32, scale: f32 }
+struct Args { rows: u32, heads: u32, kv_heads: u32, window: u32, scale: f32 }
 var<storage, read> q: array<vec4f>;
 var<storage, read> k: array<vec4f>;
 var<storage, read> v: array<vec4f>;
-var<storage, read> spans: array<vec4u>;
 var<storage, read_write> y: array<vec4f>;
 var<storage, read_write> log_sums: array<f32>;
 
@@ -40,12 +39,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     // Late queries have the most keys, so they start first.
     let own = Range((tiles(args.rows, TILE) - 1u - group.y) * TILE, args.rows);
     let span = own_spans(own, thread);
-    let end = spans[row_of(own, TILE - 1u)].y;
+    let end = span_of(row_of(own, TILE - 1u)).y;
 
     var largest = vec4f(LOWEST);
     var total = vec4f();
     var sums: Outputs;
-    for (var first = spans[own.first].x; first < end; first += TILE) {
+    for (var first = span_of(own.first).x; first < end; first += TILE) {
         let other = Range(first, end);
         var scores = dot_patch(0u, own, other, thread);
         var seen: array<vec4<bool>, 4>;

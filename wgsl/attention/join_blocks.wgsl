@@ -1,10 +1,9 @@
 // Joins the blocks of single_query.wgsl into y [1, heads * HEAD]. A thread makes one quad.
 
-#include "lib/math.wgsl"
+#include "attention/spans.wgsl"
 
-struct Args { heads: u32 }
+struct Args { heads: u32, window: u32 }
 var<storage, read> partial: array<vec4f>;
-var<storage, read> spans: array<vec4u>;
 var<storage, read_write> y: array<vec4f>;
 
 @compute @workgroup_size(HEAD)
@@ -12,7 +11,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) d:
     var largest = LOWEST;
     var total = 0.0;
     var sum = vec4f();
-    for (var block = 0u; block < tiles(spans[0].y - spans[0].x, 64u); block++) {
+    for (var block = 0u; block < tiles(span_of(0u).y - span_of(0u).x, 64u); block++) {
         let at = (block * args.heads + group.x) * (HEAD + 1u);
         let terms = partial[at + HEAD];
         let joined = max(largest, terms.x);

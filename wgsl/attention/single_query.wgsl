@@ -4,13 +4,12 @@
 //   q [1, heads * HEAD]     k, v [keys, kv_heads * HEAD]
 //   partial [blocks, heads, HEAD + 1]: the weighted values, then (largest score, sum of weights)
 
-#include "lib/math.wgsl"
+#include "attention/spans.wgsl"
 
-struct Args { heads: u32, kv_heads: u32, scale: f32 }
+struct Args { heads: u32, kv_heads: u32, window: u32, scale: f32 }
 var<storage, read> q: array<vec4f>;
 var<storage, read> k: array<vec4f>;
 var<storage, read> v: array<vec4f>;
-var<storage, read> spans: array<vec4u>;
 var<storage, read_write> partial: array<vec4f>;
 
 var<workgroup> scores: array<f32, 64>;
@@ -18,9 +17,9 @@ var<workgroup> scores: array<f32, 64>;
 @compute @workgroup_size(64)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let head = group.x;
-    let first = spans[0].x + 64u * group.y;
-    if first >= spans[0].y { return; }
-    let count = min(64u, spans[0].y - first);
+    let first = span_of(0u).x + 64u * group.y;
+    if first >= span_of(0u).y { return; }
+    let count = min(64u, span_of(0u).y - first);
     let stride = args.kv_heads * HEAD;
     let start = first * stride + head / (args.heads / args.kv_heads) * HEAD;
 

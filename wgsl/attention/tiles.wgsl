@@ -5,11 +5,8 @@
 //
 // The including kernel defines own_quad(side, row, d) and other_quad(side, row, d), which give
 // quad d of a head's row; side 0 is q or k, and side 1 is dy or v. HEAD counts quads.
-//
-// spans[row] = (first key, end of keys, first query, end of queries) that the row meets. All four
-// never decrease with the row. Causality, packing and windows are all just spans.
 
-#include "lib/math.wgsl"
+#include "attention/spans.wgsl"
 
 const TILE = 64u;
 const SLICE = 8u;
@@ -94,7 +91,7 @@ fn add_weighted_rows(
 fn own_spans(own: Range, thread: u32) -> array<vec4u, 4> {
     var columns: array<vec4u, 4>;
     @unroll for (var i = 0u; i < 4; i++) {
-        let span = spans[row_of(own, thread / 16u * 4u + i)];
+        let span = span_of(row_of(own, thread / 16u * 4u + i));
         @unroll for (var c = 0u; c < 4; c++) {
             columns[c][i] = span[c];
         }

@@ -5,12 +5,12 @@
 //
 // The weight is stored [outputs, inputs]. The forward product takes it TRANSPOSED as W'; the
 // input-gradient product takes it as stored. depth, columns and rank are multiples of 4, and the
-// arguments count them in quads.
+// arguments count them in quads. An addend_step of 0 makes the addend one row, as a bias is.
 
 #include "lib/math.wgsl"
 #include "weights/{FORMAT}.wgsl"
 
-struct Args { rows: u32, depth: u32, columns: u32, rank: u32, scale: f32 }
+struct Args { rows: u32, depth: u32, columns: u32, rank: u32, addend_step: u32, scale: f32 }
 var<storage, read> x: array<vec4f>;
 #if LOW_RANK
 var<storage, read> low_rank: array<vec4f>;
@@ -45,7 +45,7 @@ fn store(row: u32, n: u32, sum: vec4f) {
     if row < args.rows && n < args.columns {
         var value = sum * args.scale;
         #if ADDEND
-        value += addend[row * args.columns + n];
+        value += addend[row * args.addend_step + n];
         #endif
         y[row * args.columns + n] = value;
     }

@@ -9,11 +9,11 @@ from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.gpu.device import describe_bytes
 from tunetab.graph.allocation import read_tensor
 from tunetab.graph.program import Program
-from tunetab.graph.tensor import Count, Variable
+from tunetab.graph.tensor import Variable
 from tunetab.graph.trace import declare_input, declare_output, tracing
 from tunetab.models.cache import Cache
 from tunetab.models.decoder import Decoder
-from tunetab.models.layout import Layout, continued_inputs
+from tunetab.models.layout import Layout, continued_rows
 from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
 from tunetab.ops.rows import select_rows
@@ -71,6 +71,8 @@ class Context:
                 if cached != wanted:
                     break
                 kept += 1
+        if self.model.config.delta_net and kept < len(self.tokens):
+            kept = 0  # a recurrent state cannot go back
         self.tokens = self.tokens[:kept]
         return kept
 
@@ -81,18 +83,19 @@ class Context:
         if self._adapter_version != self._current_version:
             self._adapter_version = self._current_version
             self.tokens = []
-        device = self.model.device
+        device, delta_net = self.model.device, self.model.config.delta_net
+        taps = delta_net.conv_taps if delta_net else 1
         scale = self._adapter_scale * (self.adapter.scale if self.adapter else 0)
         while len(self.tokens) < len(wanted):
             done = len(self.tokens)
             chunk = wanted[done : done + _PREFILL_ROWS]
             program = await self._program(1 if len(chunk) == 1 else _PREFILL_ROWS, scale != 0)
-            program.run(
-                continued_inputs(chunk, done) | {"last": np.array([len(chunk) - 1])},
-                {"rows": len(chunk), "cached": done + len(chunk), "adapter_scale": scale},
-            )
-            logits = await read_tensor(device, program.plan.trace.outputs[0])
+            inputs, variables = continued_rows(chunk, done, conv_taps=taps)
+            inputs["last"] = np.array([len(chunk) - 1])
+            program.run(inputs, variables | {"adapter_scale": scale})
+            # Before the wait, which may be cancelled: a recurrent state has moved on regardless.
             self.tokens = wanted[: done + len(chunk)]
+            logits = await read_tensor(device, program.plan.trace.outputs[0])
         return logits[0, : self.model.config.vocab_size].copy()
 
     def _check(self, ids: Sequence[int]) -> None:
@@ -113,7 +116,7 @@ class Context:
                 cache=self._cache,
             )
             with tracing(self.model.device.adapter) as trace:
-                x = decoder(Layout.declare(Count(rows, "rows"), max_positions=self.n_ctx))
+                x = decoder(Layout.declare(rows, max_positions=self.n_ctx))
                 if rows > 1:
                     x = select_rows(x, declare_input("last", 1, 1, "u32"))
                 declare_output(row_logits(decoder.final_norm(x), self.model.head))

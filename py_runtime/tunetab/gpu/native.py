@@ -1,6 +1,9 @@
 """The device of CPython: wgpu-py on Vulkan, Metal or Direct3D."""
 
 import asyncio
+import os
+import sys
+import tempfile
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -28,6 +31,9 @@ from tunetab.gpu.shaders import Kernel
 
 async def open_native_device(*, baseline: bool = False) -> Device:
     """With `baseline`, the device has WebGPU's default limits and no optional feature."""
+    if sys.platform == "linux":
+        # Without it, as on a server, Mesa's look for a display prints what reads as our error.
+        os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
     try:
         adapter: Any = await wgpu.gpu.request_adapter_async(power_preference="high-performance")
     except RuntimeError as error:

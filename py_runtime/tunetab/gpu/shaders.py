@@ -8,7 +8,7 @@ The files are WGSL with four additions, all resolved here:
                              repeats the body with `i` a constant, so arrays stay in registers
     var<storage, ...> x      needs no @group or @binding: Python binds it by name
 
-A kernel's scalars are the fields of `struct Args`, read through `args`.
+A kernel's scalars, if it has any, are the fields of `struct Args`, read through `args`.
 """
 
 import re
@@ -58,8 +58,10 @@ def load_kernel(name: str, **constants: Constant) -> Kernel:
         buffers[match[2]] = match[1] == "read_write"
         return f"@group(0) @binding({len(buffers)}) {match[0]}"
 
-    source = _STORAGE.sub(bind, source) + "@group(0) @binding(0) var<uniform> args: Args;\n"
-    (fields,) = _ARGS.findall(source)
+    source = _STORAGE.sub(bind, source)
+    fields = "".join(_ARGS.findall(source))
+    if fields:
+        source += "@group(0) @binding(0) var<uniform> args: Args;\n"
     return Kernel(name, source, buffers, dict(re.findall(r"(\w+): ([uf]32)", fields)))
 
 

@@ -77,7 +77,7 @@ class Gradients:
         if x.storage.remake is None:
             return x
         if x.storage not in self._remade:
-            self._remade[x.storage] = x.storage.remake()
+            self._remade[x.storage] = x.storage.remake(self.saved)
         return replace(x, storage=self._remade[x.storage].storage)
 
     def propagate(self, tape: Tape) -> None:

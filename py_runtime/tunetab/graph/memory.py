@@ -73,10 +73,13 @@ def _used_dispatches(trace: Trace) -> list[Dispatch]:
 def _lifetimes(trace: Trace, dispatches: list[Dispatch]) -> dict[Storage, int]:
     """For each storage a mask, with bit i set if it is alive during dispatch i."""
     end = len(dispatches)
-    spans = {tensor.storage: [0, 0] for tensor in trace.inputs.values()}
+    spans: dict[Storage, list[int]] = {}
     for index, dispatch in enumerate(dispatches):
         for tensor in dispatch.tensors:
             spans.setdefault(tensor.storage, [index, index])[1] = index
+    for tensor in trace.inputs.values():
+        if tensor.storage in spans:
+            spans[tensor.storage][0] = 0
     for tensor in trace.outputs:
         spans[tensor.storage][1] = end
     spans |= {tensor.storage: [0, end] for tensor, _ in trace.constants}

@@ -124,7 +124,8 @@ class Program:
             return variables[scalar.name] if isinstance(scalar, Variable) else scalar
 
         for name, tensor in self.plan.trace.inputs.items():
-            write_tensor(self.device, tensor, inputs[name])
+            if tensor.storage in self.plan.placement:
+                write_tensor(self.device, tensor, inputs[name])
         args = self._owned[0]
         packed = bytearray(args.size)
         for slot, (layout, scalars) in enumerate(self._slots):

@@ -65,7 +65,8 @@ class Storage:
     # Whether it depends on a trainable parameter.
     needs_gradient: bool = False
     # Traces the same values again, where that is cheaper than keeping them for the backward pass.
-    remake: Callable[[], "Tensor"] | None = None
+    # It is given the function that fetches its own inputs, which may be remade in turn.
+    remake: Callable[[Callable[["Tensor"], "Tensor"]], "Tensor"] | None = None
 
 
 @dataclass(frozen=True)

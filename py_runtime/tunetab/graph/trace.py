@@ -57,9 +57,9 @@ def declare_input(name: str, rows: Count | int, width: int, dtype: DType = "f32"
     return tensor
 
 
-def declare_constant(values: NDArray[Any]) -> Tensor:
+def declare_constant(values: NDArray[Any], dtype: DType = "f32") -> Tensor:
     rows, width = values.shape
-    tensor = new_tensor(rows, width)
+    tensor = new_tensor(rows, width, dtype)
     _current.get().constants.append((tensor, values))
     return tensor
 
@@ -72,6 +72,7 @@ def declare_output(tensor: Tensor) -> Tensor:
 def launch(
     kernel: Kernel,
     grid: tuple[Count | int, ...],
+    /,
     *,
     work: float = 0,
     **operands: Tensor | Scalar | None,

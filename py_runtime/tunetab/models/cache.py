@@ -2,27 +2,26 @@
 
 from tunetab.graph.allocation import Allocation
 from tunetab.graph.tensor import Count, Tensor
+from tunetab.models.architecture import Attention, DeltaNet
 from tunetab.models.model import Model
-from tunetab.ops.rows import store_rows
 
 
 class Cache:
-    """Keys and values of every layer, a row for each position.
+    """Two tensors a layer: keys and values, or the convolution's history and the recurrent state.
 
-    A run gives the rows in use, its own included, as the variable "cached".
+    A run gives the positions in use, its own included, as the variable "cached". Whatever lies
+    before position 0 is never read, so starting again needs no clearing.
     """
 
     def __init__(self, model: Model, positions: int) -> None:
-        config = model.config
         self.memory = Allocation(model.device)
-        rows, width = Count(positions, "cached"), config.kv_heads * config.head_size
-        self._layers = [
-            (self.memory.declare(rows, width), self.memory.declare(rows, width))
-            for _ in range(config.layers)
-        ]
+        self._rows = Count(positions, "cached")
+        self.layers = [self._declare(mixer) for mixer in model.config.mixers]
 
-    def extend(self, layer: int, positions: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        keys, values = self._layers[layer]
-        store_rows(keys, positions, k)
-        store_rows(values, positions, v)
-        return keys, values
+    def _declare(self, mixer: Attention | DeltaNet) -> tuple[Tensor, Tensor]:
+        declare = self.memory.declare
+        if isinstance(mixer, Attention):
+            width = mixer.kv_heads * mixer.head_size
+            return declare(self._rows, width), declare(self._rows, width)
+        states = declare(mixer.value_heads * mixer.key_size, mixer.value_size)
+        return declare(mixer.conv_taps, mixer.channels), states

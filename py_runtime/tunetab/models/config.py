@@ -1,110 +1,248 @@
-"""Reads a Hugging Face config.json into the settings of the one decoder."""
+"""Reads a Hugging Face config.json into the decoder's settings, as transformers would read it."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import msgspec
-import numpy as np
-from numpy.typing import ArrayLike
 
 from tunetab.errors import TunetabError
+from tunetab.models.architecture import Attention, DeltaNet, Rope
+from tunetab.models.architecture import ModelConfig as ModelConfig  # noqa: PLC0414
+from tunetab.ops.attention import MAX_HEAD_SIZE
 
-Count = Annotated[int, msgspec.Meta(gt=0)]
+Size = Annotated[int, msgspec.Meta(gt=0)]
+Positive = Annotated[float, msgspec.Meta(gt=0)]
 
+_FULL, _SLIDING, _LINEAR = "full_attention", "sliding_attention", "linear_attention"
 
-@dataclass(frozen=True, kw_only=True)
-class ModelConfig:
-    model_type: str
-    vocab_size: int
-    hidden_size: int
-    intermediate_size: int
-    layers: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    max_positions: int
-    norm_eps: float
-    rope_theta: float
-    tied_embeddings: bool
-    qk_norm: bool
+# For each family, the defaults of transformers that differ from `_Published`'s.
+_FAMILIES: dict[str, dict[str, Any]] = {
+    "llama": {"max_position_embeddings": 2048},
+    "qwen2": {"num_key_value_heads": 32},
+    "qwen3": {"num_key_value_heads": 32, "head_dim": 128},
+    "qwen3_5_text": {"num_key_value_heads": 4, "head_dim": 256, "partial_rotary_factor": 0.25},
+    "gemma3_text": {
+        "vocab_size": 262208,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "max_position_embeddings": 131072,
+        "tie_word_embeddings": True,
+        "rope_theta": 1e6,
+    },
+}
+# Classes that also see images. We run their text model.
+_MULTIMODAL = {"qwen3_5": "qwen3_5_text", "gemma3": "gemma3_text"}
 
-    def linear_shapes(self) -> dict[str, tuple[int, int]]:
-        """(outputs, inputs) of every linear module that LoRA can adapt, by module path."""
-        hidden, inner = self.hidden_size, self.intermediate_size
-        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
-        block = {
-            "self_attn.q_proj": (queries, hidden),
-            "self_attn.k_proj": (keys, hidden),
-            "self_attn.v_proj": (keys, hidden),
-            "self_attn.o_proj": (hidden, queries),
-            "mlp.gate_proj": (inner, hidden),
-            "mlp.up_proj": (inner, hidden),
-            "mlp.down_proj": (hidden, inner),
-        }
-        return {
-            f"model.layers.{layer}.{module}": shape
-            for layer in range(self.layers)
-            for module, shape in block.items()
-        }
-
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every tensor that the decoder reads, by Hugging Face name."""
-        table = (self.vocab_size, self.hidden_size)
-        shapes: dict[str, tuple[int, ...]] = {"model.embed_tokens": table, **self.linear_shapes()}
-        norms = {"input_layernorm": self.hidden_size, "post_attention_layernorm": self.hidden_size}
-        if self.qk_norm:
-            norms |= {"self_attn.q_norm": self.head_size, "self_attn.k_norm": self.head_size}
-        for layer in range(self.layers):
-            shapes |= {f"model.layers.{layer}.{norm}": (width,) for norm, width in norms.items()}
-        shapes["model.norm"] = (self.hidden_size,)
-        if not self.tied_embeddings:
-            shapes["lm_head"] = table
-        return {f"{module}.weight": shape for module, shape in shapes.items()}
-
-    def check_token_ids(self, ids: ArrayLike) -> None:
-        values = np.asarray(ids)
-        if values.dtype.kind not in "iu":
-            raise TunetabError(f"Token ids must be whole numbers, not {values.dtype}.")
-        for outside in values[(values < 0) | (values >= self.vocab_size)][:1]:
-            raise TunetabError(f"Token id {outside} is outside a vocabulary of {self.vocab_size}.")
+# Keys that change the arithmetic unless they are absent, null or one of these.
+_ONLY: dict[str, tuple[object, ...]] = {
+    "quantization_config": (),
+    "attention_bias": (False,),
+    "mlp_bias": (False,),
+    "attention_dropout": (0,),
+    "attn_logit_softcapping": (),
+    "final_logit_softcapping": (),
+    "use_bidirectional_attention": (False,),
+    "rope_interleaved": (False,),
+    "attn_output_gate": (True,),
+    "per_layer_config": ({},),
+}
 
 
 class _Published(msgspec.Struct, kw_only=True):
-    """The keys of config.json that we read, with transformers' defaults."""
-
     model_type: str
-    vocab_size: Count
-    hidden_size: Count
-    intermediate_size: Count
-    num_hidden_layers: Count
-    num_attention_heads: Count
-    num_key_value_heads: Count | None = None
-    head_dim: Count | None = None
-    max_position_embeddings: Count = 2048
-    rms_norm_eps: float = 1e-6
-    rope_theta: float = 10000.0
+    vocab_size: Size
+    hidden_size: Size
+    intermediate_size: Size
+    num_hidden_layers: Annotated[int, msgspec.Meta(gt=0, le=1024)]
+    num_attention_heads: Size
+    num_key_value_heads: Size | None = None
+    head_dim: Size | None = None
+    max_position_embeddings: Size = 32768
+    rms_norm_eps: Positive = 1e-6
     tie_word_embeddings: bool = False
+    hidden_act: str = "silu"
+    layer_types: list[str] | None = None
+    rope_parameters: dict[str, Any] | None = None
+    # Before `rope_parameters`, these said the same.
+    rope_theta: Positive = 10000.0
+    rope_scaling: dict[str, Any] | None = None
+    partial_rotary_factor: Positive = 1.0
+    # Qwen2 and Qwen3.
+    use_sliding_window: bool = False
+    sliding_window: Size | None = 4096
+    max_window_layers: int = 28
+    # Qwen3.5.
+    full_attention_interval: Size = 4
+    linear_num_key_heads: Size = 16
+    linear_num_value_heads: Size = 32
+    linear_key_head_dim: Size = 128
+    linear_value_head_dim: Size = 128
+    linear_conv_kernel_dim: Annotated[int, msgspec.Meta(gt=0, le=8)] = 4
+    # Gemma 3.
+    hidden_activation: str = "gelu_pytorch_tanh"
+    query_pre_attn_scalar: Positive = 256
+    sliding_window_pattern: Size = 6
+    rope_local_base_freq: Positive = 10000.0
+
+
+class _PublishedRope(msgspec.Struct, kw_only=True):
+    rope_theta: Positive
+    partial_rotary_factor: Positive
+    factor: Positive = 1.0
+    low_freq_factor: Positive = 1.0
+    high_freq_factor: Positive = 4.0
+    original_max_position_embeddings: Size
+
+
+def _refuse(key: str, value: object, reason: str = "which is not supported") -> NoReturn:
+    raise TunetabError(f"The model's config.json sets {key} to {value!r}, {reason}.")
+
+
+def text_config(published: dict[str, Any]) -> dict[str, Any]:
+    """The text model's settings, which a multimodal checkpoint nests."""
+    model_type, nested = published.get("model_type"), published.get("text_config")
+    if not isinstance(model_type, str) or model_type not in _MULTIMODAL:
+        return published
+    outer = {
+        k: published[k] for k in ("tie_word_embeddings", "quantization_config") if k in published
+    }
+    text = nested if isinstance(nested, dict) else {}
+    return text | outer | {"model_type": _MULTIMODAL[model_type]}
 
 
 def read_config(published: dict[str, Any]) -> ModelConfig:
     """Refuses, by name, whatever would make the decoder compute something else."""
-    model_type = published.get("model_type")
-    if model_type not in ("llama", "qwen3"):
-        raise TunetabError(f"The architecture {model_type!r} is not supported.")
-    given = msgspec.convert(published, _Published)
-    rope = published.get("rope_parameters") or {}
+    text = text_config(published)
+    model_type = text.get("model_type")
+    if not isinstance(model_type, str) or model_type not in _FAMILIES:
+        raise TunetabError(
+            f"The architecture {model_type!r} is not supported. Tunetab runs "
+            f"{', '.join(sorted([*_FAMILIES, *_MULTIMODAL]))}."
+        )
+    for key, allowed in _ONLY.items():
+        if text.get(key) is not None and text[key] not in allowed:
+            _refuse(key, text[key])
+    try:
+        return _settings(msgspec.convert(_FAMILIES[model_type] | text, _Published))
+    except msgspec.ValidationError as error:
+        raise TunetabError(f"The model's config.json cannot be used: {error}") from error
+
+
+def _settings(given: _Published) -> ModelConfig:
+    gemma = given.model_type == "gemma3_text"
+    key, allowed = ("hidden_activation", "gelu_pytorch_tanh") if gemma else ("hidden_act", "silu")
+    if getattr(given, key) != allowed:
+        _refuse(key, getattr(given, key))
+    _require_multiple("hidden_size", given.hidden_size, 4)
+    _require_multiple("intermediate_size", given.intermediate_size, 4)
+    types = _layer_types(given)
+    mixers = {
+        kind: _delta_net(given) if kind == _LINEAR else _attention(given, kind) for kind in types
+    }
     return ModelConfig(
         model_type=given.model_type,
         vocab_size=given.vocab_size,
         hidden_size=given.hidden_size,
         intermediate_size=given.intermediate_size,
-        layers=given.num_hidden_layers,
-        heads=given.num_attention_heads,
-        kv_heads=given.num_key_value_heads or given.num_attention_heads,
-        head_size=given.head_dim or given.hidden_size // given.num_attention_heads,
+        mixers=tuple(mixers[kind] for kind in types),
         max_positions=given.max_position_embeddings,
         norm_eps=given.rms_norm_eps,
-        rope_theta=rope.get("rope_theta", given.rope_theta),
         tied_embeddings=given.tie_word_embeddings,
-        qk_norm=model_type == "qwen3",
+        activation="gelu" if gemma else "silu",
+        embedding_scale=given.hidden_size**0.5 if gemma else 1.0,
+        norm_offset=1.0 if given.model_type in ("gemma3_text", "qwen3_5_text") else 0.0,
+        sandwich_norms=gemma,
+    )
+
+
+def _require_multiple(key: str, value: int, multiple: int, most: int | None = None) -> None:
+    if value % multiple:
+        _refuse(key, value, f"and only multiples of {multiple} are supported")
+    if most is not None and value > most:
+        _refuse(key, value, f"and at most {most} is supported")
+
+
+def _layer_types(given: _Published) -> list[str]:
+    layers = range(given.num_hidden_layers)
+    if given.model_type == "qwen3_5_text":
+        other, full = _LINEAR, [(i + 1) % given.full_attention_interval == 0 for i in layers]
+    elif given.model_type == "gemma3_text":
+        other, full = _SLIDING, [(i + 1) % given.sliding_window_pattern == 0 for i in layers]
+    elif given.model_type != "llama" and given.use_sliding_window and given.sliding_window:
+        other, full = _SLIDING, [i < given.max_window_layers for i in layers]
+    else:
+        other, full = _FULL, [True for _ in layers]
+    types = given.layer_types or [_FULL if is_full else other for is_full in full]
+    if len(types) != len(layers):
+        _refuse("layer_types", f"{len(types)} layers", f"but num_hidden_layers is {len(layers)}")
+    for kind in set(types) - {_FULL, other}:
+        _refuse("layer_types", kind)
+    return types
+
+
+def _attention(given: _Published, kind: str) -> Attention:
+    family = given.model_type
+    heads = given.num_attention_heads
+    kv_heads = given.num_key_value_heads or heads
+    head_size = given.head_dim or given.hidden_size // heads
+    _require_multiple("head_dim", head_size, 8, MAX_HEAD_SIZE)
+    _require_multiple("num_attention_heads", heads, kv_heads)
+    if kind == _SLIDING and not given.sliding_window:
+        _refuse("sliding_window", None, "though some layers slide")
+    return Attention(
+        heads=heads,
+        kv_heads=kv_heads,
+        head_size=head_size,
+        scale=(given.query_pre_attn_scalar if family == "gemma3_text" else head_size) ** -0.5,
+        rope=_rope(given, kind, head_size),
+        window=given.sliding_window if kind == _SLIDING else None,
+        qk_norm=family not in ("llama", "qwen2"),
+        qkv_bias=family == "qwen2",
+        output_gate=family == "qwen3_5_text",
+    )
+
+
+def _rope(given: _Published, kind: str, head_size: int) -> Rope:
+    parameters, scaling = given.rope_parameters or {}, given.rope_scaling or {}
+    theta = given.rope_theta
+    if given.model_type == "gemma3_text":
+        parameters = msgspec.convert(parameters.get(kind) or {}, dict[str, Any])
+        if kind == _SLIDING:
+            theta, scaling = given.rope_local_base_freq, {}
+    defaults = {
+        "rope_theta": theta,
+        "partial_rotary_factor": given.partial_rotary_factor,
+        "original_max_position_embeddings": given.max_position_embeddings,
+    }
+    merged = defaults | parameters | scaling
+    rope_type = merged.get("rope_type", merged.get("type", "default"))
+    if rope_type not in ("default", "linear", "llama3"):
+        _refuse("rope_type", rope_type)
+    rope = msgspec.convert(merged, _PublishedRope)
+    size = int(head_size * rope.partial_rotary_factor)
+    if size != head_size and (given.model_type != "qwen3_5_text" or size % 2 or size > head_size):
+        _refuse("partial_rotary_factor", rope.partial_rotary_factor)
+    if rope.low_freq_factor >= rope.high_freq_factor:
+        _refuse("low_freq_factor", rope.low_freq_factor, "which is not below high_freq_factor")
+    return Rope(
+        theta=rope.rope_theta,
+        size=size,
+        factor=1.0 if rope_type == "default" else rope.factor,
+        band=(rope.low_freq_factor, rope.high_freq_factor) if rope_type == "llama3" else None,
+        original_positions=rope.original_max_position_embeddings,
+    )
+
+
+def _delta_net(given: _Published) -> DeltaNet:
+    _require_multiple("linear_key_head_dim", given.linear_key_head_dim, 4, MAX_HEAD_SIZE)
+    _require_multiple("linear_value_head_dim", given.linear_value_head_dim, 4, MAX_HEAD_SIZE)
+    _require_multiple(
+        "linear_num_value_heads", given.linear_num_value_heads, given.linear_num_key_heads
+    )
+    return DeltaNet(
+        key_heads=given.linear_num_key_heads,
+        value_heads=given.linear_num_value_heads,
+        key_size=given.linear_key_head_dim,
+        value_size=given.linear_value_head_dim,
+        conv_taps=given.linear_conv_kernel_dim,
     )

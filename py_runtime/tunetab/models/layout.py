@@ -1,16 +1,17 @@
-"""Where each row of a forward pass stands: its token, its position and the keys that it sees."""
+"""Where each row of a forward pass stands: its token, its position and the rows that it sees."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tunetab.graph.tensor import Count, Tensor
 from tunetab.graph.trace import declare_input
+from tunetab.ops.rows import NO_ROW
 
 Ids = Sequence[int] | NDArray[np.integer]
-LayoutInputs = dict[str, NDArray[np.integer]]
 
 
 @dataclass(frozen=True)
@@ -18,35 +19,60 @@ class Layout:
     tokens: Tensor
     positions: Tensor
     spans: Tensor  # see ops.attention
+    segments: Tensor  # see ops.delta_rule
+    history_rows: Tensor  # where each row goes in a cached convolution's history, or NO_ROW
     max_positions: int
 
     @classmethod
-    def declare(cls, rows: Count, *, max_positions: int) -> "Layout":
-        """Program inputs, which `packed_inputs` or `continued_inputs` fill."""
+    def declare(cls, capacity: int, *, max_positions: int) -> "Layout":
+        """Program inputs, which `packed_rows` or `continued_rows` fill."""
+        rows = Count(capacity, "rows")
         return cls(
             declare_input("tokens", rows, 1, "u32"),
             declare_input("positions", rows, 1, "u32"),
             declare_input("spans", rows, 4, "u32"),
+            declare_input("segments", Count(capacity, "segments"), 4, "u32"),
+            declare_input("history_rows", rows, 1, "u32"),
             max_positions,
         )
 
 
-def packed_inputs(segments: Sequence[Ids]) -> LayoutInputs:
+class Rows(NamedTuple):
+    """A Layout's values for one run of a program."""
+
+    inputs: dict[str, NDArray[np.integer]]
+    variables: dict[str, float]
+
+
+def packed_rows(segments: Sequence[Ids]) -> Rows:
     """Sequences laid end to end. Each starts at position 0 and sees only itself."""
-    lengths = [len(segment) for segment in segments]
-    ends = np.repeat(np.cumsum(lengths), lengths)
-    starts = ends - np.repeat(lengths, lengths)
-    rows = np.arange(len(ends))
-    return {
+    lengths = np.array([len(segment) for segment in segments])
+    ends = np.cumsum(lengths)
+    starts = ends - lengths
+    rows = np.arange(ends[-1])
+    first = np.repeat(starts, lengths)
+    inputs = {
         "tokens": np.concatenate(segments),
-        "positions": rows - starts,
-        "spans": np.stack([starts, rows + 1, rows, ends], axis=1),
+        "positions": rows - first,
+        "spans": np.stack([first, rows + 1, rows, np.repeat(ends, lengths)], axis=1),
+        "segments": np.stack([starts, ends, 0 * ends, 0 * ends], axis=1),
     }
+    return Rows(inputs, {"rows": len(rows), "segments": len(segments)})
 
 
-def continued_inputs(tokens: Ids, cached: int) -> LayoutInputs:
-    """Tokens that follow the first `cached` rows of a cache."""
-    positions = cached + np.arange(len(tokens))
-    spans = np.zeros((len(tokens), 4), positions.dtype)
+def continued_rows(tokens: Ids, cached: int, *, conv_taps: int = 1) -> Rows:
+    """Tokens that follow the first `cached` positions of a cache."""
+    count = len(tokens)
+    positions = np.arange(cached, cached + count, dtype=np.uint32)
+    spans = np.zeros((count, 4), np.uint32)
     spans[:, 1] = positions + 1
-    return {"tokens": np.asarray(tokens), "positions": positions, "spans": spans}
+    history_rows = positions % conv_taps
+    history_rows[:-conv_taps] = NO_ROW
+    inputs = {
+        "tokens": np.asarray(tokens),
+        "positions": positions,
+        "spans": spans,
+        "segments": np.array([0, count, 0, cached]),
+        "history_rows": history_rows,
+    }
+    return Rows(inputs, {"rows": count, "segments": 1, "cached": cached + count})

@@ -1,9 +1,10 @@
 """LoRA on the GPU: all of an adapter's matrices, in a few flat banks."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
 from tunetab.formats.peft import LoraWeights, Matrix, Pairs, layer_and_module
@@ -66,11 +67,13 @@ def check_lora(config: ModelConfig, weights: LoraWeights) -> None:
 class _Slot:
     bank: int
     start: int
+    # For each column of the matrix, its place in a row on the GPU.
+    columns: NDArray[np.intp] | slice
     width: int
 
 
 class Adapter:
-    """A and B transposed are both [rank, width], with zero rows up to a multiple of 4.
+    """A and B transposed are both [rank, width], padded with zeros to multiples of 4.
 
     The padding gets no gradient, so it stays zero. Outside the GPU the layout is always PEFT's.
     """
@@ -86,12 +89,20 @@ class Adapter:
         self._rows = round_up(self.rank, 4)
         self._slots: dict[str, list[_Slot]] = {}
         sizes = [0]
-        for path, (a, b) in weights.pairs.items():
-            for width in (a.shape[1], b.shape[0]):
+        # In the model's order, since the layout decides how the gradient's norm rounds.
+        for path, (outputs, inputs) in model.config.linear_shapes().items():
+            if path not in weights.pairs:
+                continue
+            for count, order in ((inputs, model.input_order(path)), (outputs, None)):
+                width = round_up(count, 4)
+                blocks = np.arange(count).reshape(len(order or [0]), -1)
+                columns = blocks[np.argsort(order)].ravel() if order else slice(count)
                 size = round_up(self._rows * width, ALIGNMENT // 4)
                 if sizes[-1] and sizes[-1] + size > _BANK_VALUES:
                     sizes.append(0)
-                self._slots.setdefault(path, []).append(_Slot(len(sizes) - 1, sizes[-1], width))
+                self._slots.setdefault(path, []).append(
+                    _Slot(len(sizes) - 1, sizes[-1], columns, width)
+                )
                 sizes[-1] += size
         self.memory = Allocation(self.device)
         self.banks = [self.memory.declare(1, size) for size in sizes]
@@ -127,23 +138,26 @@ class Adapter:
     def write_banks(self, banks: Sequence[Tensor], pairs: Pairs) -> None:
         """Fills tensors shaped like `self.banks`, such as the optimiser's moments."""
         values = [np.zeros(bank.width, np.float32) for bank in banks]
-        for path, a, b_transposed in self._views(values):
-            a[:], b_transposed[:] = pairs[path][0], pairs[path][1].T
+        for path, (a, b) in self._slots.items():
+            self._view(values, a)[:, a.columns] = pairs[path][0]
+            self._view(values, b)[:, b.columns] = pairs[path][1].T
         for bank, filled in zip(banks, values, strict=True):
             write_tensor(self.device, bank, filled)
 
     async def read_banks(self, banks: Sequence[Tensor]) -> Pairs:
         pending = [read_tensor(self.device, bank) for bank in banks]
         values = [(await bank)[0] for bank in pending]
-        return {path: (a.copy(), b.T.copy()) for path, a, b in self._views(values)}
-
-    def _views(self, banks: Sequence[Matrix]) -> Iterator[tuple[str, Matrix, Matrix]]:
-        for path, slots in self._slots.items():
-            a, b = (
-                banks[s.bank][s.start : s.start + self.rank * s.width].reshape(self.rank, s.width)
-                for s in slots
+        return {
+            path: (
+                self._view(values, a)[:, a.columns].copy(),
+                self._view(values, b)[:, b.columns].T.copy(),
             )
-            yield path, a, b
+            for path, (a, b) in self._slots.items()
+        }
+
+    def _view(self, banks: Sequence[Matrix], slot: _Slot) -> Matrix:
+        end = slot.start + self.rank * slot.width
+        return banks[slot.bank][slot.start : end].reshape(self.rank, slot.width)
 
     def dispose(self) -> None:
         self.memory.dispose()

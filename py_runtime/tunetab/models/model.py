@@ -1,5 +1,6 @@
 """A base model's frozen weights on the GPU, packed as they were imported."""
 
+import math
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -24,6 +25,7 @@ class Model:
         self.fingerprint = manifest.fingerprint
         self.config = read_config(manifest.config)
         self.memory = Allocation(device)
+        self._entries = manifest.tensors
         self._tables: dict[str, Table] = {}
         # (offset in the shards, bytes, tensor) for every part of every weight.
         self._extents: list[tuple[int, int, Tensor]] = []
@@ -32,12 +34,18 @@ class Model:
             if entry is None or entry.shape != shape:
                 found = "is missing" if entry is None else f"has shape {entry.shape}"
                 raise TunetabError(f"{self.name}: {name} should have shape {shape}, and {found}.")
+            if len(shape) != 2 and entry.dtype != "f32":
+                raise TunetabError(f"{self.name}: {name} should be f32, and is {entry.dtype}.")
             is_table = name in (_EMBEDDING, _HEAD)
             self._tables[name] = self._declare_table(entry) if is_table else self._declare(entry)
 
     def _declare(self, entry: TensorEntry) -> Table:
-        rows, width = (1, *entry.shape)[-2:]
-        tensor = self.memory.declare(rows, width, entry.dtype)
+        """Zeros pad a matrix to whole quads of rows. Anything else is one row."""
+        if len(entry.shape) == 2:
+            rows, width = entry.shape
+            tensor = self.memory.declare(round_up(rows, 4), width, entry.dtype)
+        else:
+            rows, tensor = 1, self.memory.declare(1, math.prod(entry.shape), entry.dtype)
         self._extents.append((entry.offset, entry.size, tensor))
         return Table([tensor], rows)
 
@@ -52,9 +60,12 @@ class Model:
             self._extents.append((entry.offset + first * row_size, count * row_size, parts[-1]))
         return Table(parts, rows)
 
-    def weight(self, module: str) -> Tensor:
-        """A module's `weight`, by its Hugging Face path. A vector is one row."""
-        return self._tables[f"{module}.weight"].parts[0]
+    def tensor(self, name: str) -> Tensor:
+        return self._tables[name].parts[0]
+
+    def input_order(self, module: str) -> tuple[int, ...] | None:
+        """For a weight whose columns are stored in another order: see `TensorEntry`."""
+        return self._entries[f"{module}.weight"].column_blocks
 
     @property
     def embedding(self) -> Table:
@@ -63,9 +74,6 @@ class Model:
     @property
     def head(self) -> Table:
         return self._tables[_EMBEDDING if self.config.tied_embeddings else _HEAD]
-
-    def parameters(self) -> dict[str, Table]:
-        return dict(self._tables)
 
     async def upload(self, source: ModelSource, on_progress: Callable[[int, int], object]) -> None:
         ends = list(accumulate(shard.size for shard in source.manifest.shards))

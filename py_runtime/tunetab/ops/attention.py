@@ -11,6 +11,7 @@ from tunetab.ops.quads import quad_count, quad_grid
 
 MAX_HEAD_SIZE = 256
 _TILE = 64
+_NO_WINDOW = 1 << 31
 # Only for sizing submissions: the keys that a typical query meets.
 _TYPICAL_KEYS = 512
 
@@ -21,6 +22,7 @@ class _Heads:
     queries: int
     keys: int
     scale: float
+    window: int
 
     def launch(self, kernel: str, q: Tensor, products: int, **operands: Tensor | None) -> None:
         launch(
@@ -35,25 +37,36 @@ class _Heads:
             rows=q.rows,
             heads=self.queries,
             kv_heads=self.keys,
+            window=self.window,
             scale=self.scale,
             **operands,
         )
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, spans: Tensor, *, head_size: int, scale: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    spans: Tensor,
+    *,
+    head_size: int,
+    scale: float,
+    window: int | None = None,
 ) -> Tensor:
     """softmax(scale * q k^T) v for each head, where q is [rows, heads * head_size].
 
     `spans` is u32 [rows, 4]: the first key of each query and the end of its keys, then the first
     query of each key and the end of its queries. None of them may decrease with the row. k and v
     may be a cache with other rows than q; then there is no gradient, and the last two are unused.
+    With a `window`, a query sees only that many of its last keys.
     """
     if head_size % 4 or head_size > MAX_HEAD_SIZE or k.width % head_size or q.width % k.width:
         raise ValueError(f"{q.width} queries and {k.width} keys are not heads of {head_size}")
     require_shape("the values", v, *k.shape)
     require_shape("the spans", spans, q.rows, 4)
-    heads = _Heads(head_size, q.width // head_size, k.width // head_size, scale)
+    heads = _Heads(
+        head_size, q.width // head_size, k.width // head_size, scale, window or _NO_WINDOW
+    )
     if q.rows.capacity == 1 and not differentiating(q, k, v):
         return _single_query(q, k, v, spans, heads)
 
@@ -69,8 +82,8 @@ def attention(
         heads.launch("backward", queries, 3, d_own=dq, **shared)
         heads.launch("backward", queries, 4, d_own=dk, dv=dv, **shared)
         gradients.add(q, dq)
-        gradients.add(k, sum_head_groups(dk, k, head_size))
-        gradients.add(v, sum_head_groups(dv, v, head_size))
+        gradients.add(k, _sum_head_groups(dk, k, head_size))
+        gradients.add(v, _sum_head_groups(dv, v, head_size))
 
     record(y, [q, k, v], rule)
     return y
@@ -93,7 +106,7 @@ def _row_terms(y: Tensor, dy: Tensor, log_sums: Tensor, head_size: int) -> Tenso
     return terms
 
 
-def sum_head_groups(x: Tensor, like: Tensor, head_size: int) -> Tensor:
+def _sum_head_groups(x: Tensor, like: Tensor, head_size: int) -> Tensor:
     """Adds up the neighbouring heads of x that share a head of `like`."""
     if x.width == like.width:
         return x
@@ -124,6 +137,7 @@ def _single_query(q: Tensor, k: Tensor, v: Tensor, spans: Tensor, heads: _Heads)
         partial=partial,
         heads=heads.queries,
         kv_heads=heads.keys,
+        window=heads.window,
         scale=heads.scale,
     )
     launch(
@@ -133,5 +147,6 @@ def _single_query(q: Tensor, k: Tensor, v: Tensor, spans: Tensor, heads: _Heads)
         spans=spans,
         y=y,
         heads=heads.queries,
+        window=heads.window,
     )
     return y

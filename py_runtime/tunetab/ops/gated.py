@@ -8,7 +8,7 @@ from tunetab.graph.tensor import Tensor, new_like, require_shape
 from tunetab.graph.trace import launch
 from tunetab.ops.quads import quad_count, quad_grid
 
-Activation = Literal["silu"]
+Activation = Literal["silu", "gelu", "sigmoid"]
 
 
 def gated(gate: Tensor, up: Tensor, activation: Activation) -> Tensor:
@@ -19,18 +19,18 @@ def gated(gate: Tensor, up: Tensor, activation: Activation) -> Tensor:
         kernel = load_kernel("gated", ACTIVATION=activation, BACKWARD="dy" in tensors)
         launch(kernel, quad_grid(gate), work=0, quads=quad_count(gate), gate=gate, **tensors)
 
-    def forward() -> Tensor:
+    def forward(up: Tensor) -> Tensor:
         y = new_like(gate)
         run(up=up, y=y)
         return y
 
     def rule(dy: Tensor, gradients: Gradients) -> None:
         d_gate, d_up = new_like(gate), new_like(up)
-        run(up=up, dy=dy, d_gate=d_gate, d_up=d_up)
+        run(up=gradients.saved(up), dy=dy, d_gate=d_gate, d_up=d_up)
         gradients.add(gate, d_gate)
         gradients.add(up, d_up)
 
-    y = forward()
-    y.storage.remake = forward
+    y = forward(up)
+    y.storage.remake = lambda saved: forward(saved(up))
     record(y, [gate, up], rule)
     return y

@@ -19,14 +19,17 @@ class Lora(NamedTuple):
 
 
 def linear(
-    x: Tensor, weight: Tensor, *, lora: Lora | None = None, residual: Tensor | None = None
+    x: Tensor, weight: Tensor, *, lora: Lora | None = None, addend: Tensor | None = None
 ) -> Tensor:
-    """x @ weight.T + scale * x @ A.T @ B.T + residual, for weight [outputs, inputs]."""
+    """x @ weight.T + scale * x @ A.T @ B.T + addend, for weight [outputs, inputs].
+
+    The addend is the residual stream, or a frozen bias of one row.
+    """
     term = _term(x, lora.a, lora.b_transposed, lora.scale) if lora else None
-    y = product(x, weight, transposed=True, term=term, addend=residual)
+    y = product(x, weight, transposed=True, term=term, addend=addend)
 
     def rule(dy: Tensor, gradients: Gradients) -> None:
-        gradients.add(residual, dy)
+        gradients.add(addend, dy)
         back = _term(dy, lora.b_transposed, lora.a, lora.scale) if lora else None
         if lora and term and back and lora.a.needs_gradient:
             _add_gradient(gradients.of_parameter(lora.b_transposed), term.low_rank, dy)
@@ -35,12 +38,12 @@ def linear(
             x, lambda earlier: product(dy, weight, transposed=False, term=back, addend=earlier)
         )
 
-    record(y, [x, residual, lora.a if lora else None], rule)
+    record(y, [x, addend, lora.a if lora else None], rule)
     return y
 
 
 def _term(x: Tensor, down: Tensor, lift: Tensor, scale: Scalar) -> LowRankTerm:
-    return LowRankTerm(product(x, down, transposed=True, scale=scale, narrow=True), lift)
+    return LowRankTerm(product(x, down, transposed=True, scale=scale), lift)
 
 
 def _add_gradient(gradient: Tensor, low_rank: Tensor, x: Tensor) -> None:

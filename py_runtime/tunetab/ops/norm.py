@@ -8,10 +8,15 @@ from tunetab.ops import tuning
 from tunetab.ops.quads import quads_in_row
 
 
-def rms_norm(x: Tensor, gain: Tensor, *, eps: float) -> Tensor:
-    """Normalises each run of `gain.width` values: a whole row, or each head in it."""
+def rms_norm(
+    x: Tensor, gain: Tensor, *, eps: float, offset: float = 0.0, residual: Tensor | None = None
+) -> Tensor:
+    """Normalises each run of `gain.width` values, a whole row or a head, and scales it.
 
-    def run(x: Tensor, dy: Tensor | None = None, addend: Tensor | None = None) -> Tensor:
+    The scale is gain + offset, and `residual` is added to the result.
+    """
+
+    def run(dy: Tensor | None = None, addend: Tensor | None = None) -> Tensor:
         y = new_like(x)
         runs = x.with_width(gain.width)
         lanes = tuning.row_lanes(gain.width)
@@ -28,13 +33,16 @@ def rms_norm(x: Tensor, gain: Tensor, *, eps: float) -> Tensor:
             rows=runs.rows,
             width=quads_in_row(runs),
             eps=eps,
+            offset=offset,
         )
         return y
 
     def rule(dy: Tensor, gradients: Gradients) -> None:
-        gradients.accumulate(x, lambda earlier: run(x, dy, earlier))
+        gradients.add(residual, dy)
+        gradients.accumulate(x, lambda earlier: run(dy, earlier))
 
-    y = run(x)
-    y.storage.remake = lambda: run(x)
-    record(y, [x], rule)
+    y = run(addend=residual)
+    if residual is None:
+        y.storage.remake = lambda _: run()
+    record(y, [x, residual], rule)
     return y

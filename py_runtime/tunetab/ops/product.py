@@ -3,9 +3,12 @@
 from typing import NamedTuple
 
 from tunetab.gpu.shaders import load_kernel
-from tunetab.graph.tensor import Tensor, ceil_div, new_tensor, require_shape
+from tunetab.graph.tensor import Count, Tensor, ceil_div, new_tensor, require_shape
 from tunetab.graph.trace import Scalar, launch
 from tunetab.ops import tuning
+
+# Too few to fill a GPU with tiles.
+_NARROW_COLUMNS = 64
 
 
 class LowRankTerm(NamedTuple):
@@ -21,12 +24,11 @@ def product(
     term: LowRankTerm | None = None,
     addend: Tensor | None = None,
     scale: Scalar = 1.0,
-    narrow: bool = False,
     into: Tensor | None = None,
 ) -> Tensor:
     """scale * (x @ weight + term) + addend, or with weight.T. It has no gradient rule.
 
-    `narrow` says that there are too few columns for tiles, which is assumed of a single row.
+    An addend of one row is added to every row.
     """
     depth, columns = weight.rows.capacity, weight.width
     if transposed:
@@ -35,8 +37,9 @@ def product(
     if depth % 4 or columns % 4 or rank % 4:
         raise ValueError(f"sizes must be multiples of 4, not {depth}, {columns} and {rank}")
     require_shape("the input of a product", x, x.rows, depth)
+    one_row = addend is not None and addend.rows == Count(1)
     if addend is not None:
-        require_shape("the addend of a product", addend, x.rows, columns)
+        require_shape("the addend of a product", addend, Count(1) if one_row else x.rows, columns)
     y = into or new_tensor(x.rows, columns)
 
     constants: tuning.Constants = {
@@ -45,7 +48,7 @@ def product(
         "LOW_RANK": term is not None,
         "ADDEND": addend is not None,
     }
-    if transposed and (narrow or x.rows.capacity == 1):
+    if transposed and (columns <= _NARROW_COLUMNS or x.rows.capacity == 1):
         name = "narrow"
         block = tuning.narrow_tile(x.rows.capacity)
         constants |= block.lanes.constants | {
@@ -72,6 +75,7 @@ def product(
         depth=depth // 4,
         columns=columns // 4,
         rank=rank // 4,
+        addend_step=0 if one_row else columns // 4,
         scale=scale,
     )
     return y

@@ -7,7 +7,6 @@ from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.autograd import Gradients, record
 from tunetab.graph.tensor import Tensor, new_like
 from tunetab.graph.trace import launch
-from tunetab.ops.quads import quad_grid, quads_in_row
 
 
 def rope_angles(frequencies: NDArray[np.float32], positions: int) -> NDArray[np.float32]:
@@ -19,22 +18,23 @@ def rope_angles(frequencies: NDArray[np.float32], positions: int) -> NDArray[np.
 
 def rope(x: Tensor, positions: Tensor, angles: Tensor, *, head_size: int) -> Tensor:
     """Turns the first `angles.width` values of each head, pairing their two halves."""
-    if angles.width % 8 or angles.width > head_size or x.width % head_size:
+    if angles.width % 2 or angles.width > head_size or x.width % head_size:
         raise ValueError(f"cannot turn {angles.width} of each {head_size} in rows of {x.width}")
+    unit = 1 if angles.width % 8 or head_size % 4 else 4
 
     def turn(x: Tensor, direction: float) -> Tensor:
         y = new_like(x)
         launch(
-            load_kernel("rope"),
-            quad_grid(x),
+            load_kernel("rope", QUADS=unit == 4),
+            (x.rows.scaled(x.width, per=256 * unit),),
             x=x,
             positions=positions,
             angles=angles,
             y=y,
             rows=x.rows,
-            width=quads_in_row(x),
-            head=head_size // 4,
-            pairs=angles.width // 8,
+            width=x.width // unit,
+            head=head_size // unit,
+            pairs=angles.width // (2 * unit),
             direction=direction,
         )
         return y
@@ -44,7 +44,7 @@ def rope(x: Tensor, positions: Tensor, angles: Tensor, *, head_size: int) -> Ten
 
     y = turn(x, 1.0)
     # Keeping x to remake y would save nothing, unless x can be remade too.
-    if remake_x := x.storage.remake:
-        y.storage.remake = lambda: turn(remake_x(), 1.0)
+    if x.storage.remake:
+        y.storage.remake = lambda saved: turn(saved(x), 1.0)
     record(y, [x], rule)
     return y

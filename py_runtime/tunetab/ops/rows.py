@@ -39,7 +39,7 @@ class Table:
             first += rows
 
 
-def look_up(table: Table, indices: Tensor) -> Tensor:
+def look_up(table: Table, indices: Tensor, *, scale: float = 1.0) -> Tensor:
     """Rows of a frozen table, unpacked to f32."""
     y = new_tensor(indices.rows, table.width)
     for first, part in table.chunks():
@@ -53,6 +53,7 @@ def look_up(table: Table, indices: Tensor) -> Tensor:
             width=quads_in_row(y),
             first=first,
             count=part.rows.capacity,
+            scale=scale,
         )
     return y
 
@@ -74,7 +75,7 @@ def select_rows(x: Tensor, indices: Tensor, inverse: Tensor | None = None) -> Te
 
 
 def store_rows(table: Tensor, indices: Tensor, x: Tensor) -> None:
-    """table[indices] = x, in place."""
+    """table[indices] = x, in place. A row whose index is NO_ROW is left out."""
     require_shape("the rows to store", x, indices.rows, table.width)
     launch(
         load_kernel("scatter"),
@@ -84,4 +85,5 @@ def store_rows(table: Tensor, indices: Tensor, x: Tensor) -> None:
         table=table,
         rows=x.rows,
         width=quads_in_row(x),
+        count=table.rows.capacity,
     )

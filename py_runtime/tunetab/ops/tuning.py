@@ -88,3 +88,8 @@ def narrow_tile(rows: int) -> NarrowTile:
 def low_rank_gradient_tile() -> tuple[Lanes, int]:
     """The lanes that split the rows, and the rank quads of a thread."""
     return (_ALONE, 4) if current_adapter().software else (Lanes(256, 32), 1)
+
+
+def scan_tile(width: int) -> tuple[int, int]:
+    """The own quads of a workgroup, and the lanes that split the width (wgsl/delta/scan.wgsl)."""
+    return 8, min(16, ceil_div(width, 8))

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunetab.errors import TunetabError
+from tunetab.graph.program import Inputs, Variables
 from tunetab.graph.tensor import Count, Tensor
 from tunetab.graph.trace import declare_input
 from tunetab.models.config import ModelConfig
-from tunetab.models.layout import Ids, Layout, LayoutInputs, packed_inputs
+from tunetab.models.layout import Ids, Layout, packed_rows
 from tunetab.ops.rows import NO_ROW
 
 
@@ -40,13 +41,16 @@ class PackedBatch:
     """A micro-batch on the host: whole samples, end to end."""
 
     samples: Sequence[Sample]
-    inputs: LayoutInputs
-    rows: int
-    supervised: int
+    inputs: Inputs
+    variables: Variables
 
     @property
-    def variables(self) -> dict[str, float]:
-        return {"rows": self.rows, "supervised": self.supervised}
+    def rows(self) -> int:
+        return int(self.variables["rows"])
+
+    @property
+    def supervised(self) -> int:
+        return int(self.variables["supervised"])
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class TracedBatch:
     def declare(cls, capacity: int) -> "TracedBatch":
         rows, supervised = Count(capacity, "rows"), Count(capacity, "supervised")
         return cls(
-            Layout.declare(rows, max_positions=capacity),
+            Layout.declare(capacity, max_positions=capacity),
             declare_input("supervised_rows", supervised, 1, "u32"),
             declare_input("supervised_places", rows, 1, "u32"),
             declare_input("targets", supervised, 1, "u32"),
@@ -91,7 +95,7 @@ def pack(samples: Sequence[Sample], capacity: int, config: ModelConfig) -> list[
 
 
 def _join(samples: Sequence[Sample], config: ModelConfig) -> PackedBatch:
-    inputs = packed_inputs([sample.input_ids for sample in samples])
+    inputs, variables = packed_rows([sample.input_ids for sample in samples])
     config.check_token_ids(inputs["tokens"])
     kept = []
     for sample in samples:
@@ -112,4 +116,4 @@ def _join(samples: Sequence[Sample], config: ModelConfig) -> PackedBatch:
         "supervised_places": places,
         "targets": targets[supervised],
     }
-    return PackedBatch(samples, inputs, len(targets), len(supervised))
+    return PackedBatch(samples, inputs, variables | {"supervised": len(supervised)})

@@ -1,0 +1,1 @@
+"""Measures speed and memory on the device at hand."""

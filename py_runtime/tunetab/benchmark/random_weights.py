@@ -1,0 +1,83 @@
+"""A model of any shape with random weights, made where it runs."""
+
+import math
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunetab.formats.manifest import Blob, Manifest, TensorEntry, WeightType, packed_size
+from tunetab.graph.tensor import round_up
+from tunetab.models.config import read_config
+
+# Matrices repeat this many values: a prime count of whole blocks, so that rows do not repeat soon.
+_PATTERN_VALUES = 256 * 1021
+_PATTERNS_A_SHARD = 32
+
+
+@cache
+def _shard_of_matrices(dtype: WeightType) -> bytes:
+    values = 0.02 * np.random.default_rng(0).standard_normal(_PATTERN_VALUES, np.float32)
+    if dtype == "bf16":
+        return (values.view(np.uint32) >> 16).astype(np.uint16).tobytes() * _PATTERNS_A_SHARD
+    return (
+        values.astype({"f16": np.float16, "f32": np.float32}[dtype]).tobytes() * _PATTERNS_A_SHARD
+    )
+
+
+class RandomWeights:
+    """A ModelSource. `types` gives each matrix's type; the default is bf16."""
+
+    def __init__(
+        self, name: str, config: dict[str, Any], types: Mapping[str, WeightType] | None = None
+    ) -> None:
+        settings = read_config(config)
+        shapes = settings.weight_shapes()
+        random = np.random.default_rng(0)
+        tensors: dict[str, TensorEntry] = {}
+        small = bytearray()
+        by_type: dict[WeightType, list[str]] = {}
+        for key, shape in shapes.items():
+            if len(shape) == 2:
+                by_type.setdefault((types or {}).get(key, "bf16"), []).append(key)
+                continue
+            tensors[key] = TensorEntry("f32", shape, len(small))
+            values = _small_tensor(key, round_up(math.prod(shape), 4), settings.norm_offset, random)
+            small += values.astype(np.float32).tobytes()
+
+        self._shards = [bytes(small)]
+        for dtype, keys in by_type.items():
+            end = offset = sum(map(len, self._shards))
+            for key in keys:
+                tensors[key] = TensorEntry(dtype, shapes[key], offset)
+                # Every tensor starts on a block, and on a multiple of 16 bytes.
+                offset += round_up(tensors[key].size, packed_size(dtype, 2048))
+            shard = _shard_of_matrices(dtype)
+            self._shards += [shard] * math.ceil((offset - end) / len(shard))
+        self.manifest = Manifest(
+            name=name,
+            revision=None,
+            config=config,
+            files={},
+            shards=[Blob("random", len(shard)) for shard in self._shards],
+            tensors=tensors,
+        )
+
+    async def read_file(self, name: str) -> bytes:
+        raise KeyError(name)
+
+    async def read_shard(self, index: int) -> bytes:
+        return self._shards[index]
+
+
+def _small_tensor(
+    name: str, size: int, norm_offset: float, random: np.random.Generator
+) -> NDArray[np.float64]:
+    if name.endswith("A_log"):
+        return random.uniform(-4, 1, size)
+    noise = 0.2 * random.standard_normal(size)
+    if name.endswith("linear_attn.norm.weight"):
+        return 1 + noise
+    return 1 - norm_offset + noise if name.endswith("norm.weight") else noise

@@ -1,0 +1,113 @@
+"""Training speed through the ordinary trainer: packing, both passes, clipping and AdamW."""
+
+import statistics
+import time
+from itertools import pairwise
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from tunetab.benchmark.profile import KernelTime, profile_kernels
+from tunetab.errors import TunetabError
+from tunetab.formats.settings import Settings
+from tunetab.models.lora import initial_lora
+from tunetab.models.model import Model
+from tunetab.training.packing import Sample
+from tunetab.training.trainer import Trainer
+
+Size = Annotated[int, msgspec.Meta(gt=0)]
+# These updates let the driver finish compiling and the submissions find their size.
+_WARM_UP = 3
+
+
+class Workload(Settings, frozen=True, kw_only=True):
+    """Every token is supervised. The defaults are the workload of docs/performance.md."""
+
+    batch_size: Size = 4
+    length: Size = 512
+    rank: Size = 16
+    layers: list[int] | None = None
+    modules: list[str] | None = None
+    steps: Size = 8
+    gradient_checkpointing: bool | None = None
+    memory_limit_gib: Annotated[float, msgspec.Meta(gt=0)] | None = None
+
+
+# A software adapter would take many minutes over the usual workload.
+SOFTWARE_WORKLOAD = Workload(batch_size=1, length=64, steps=2)
+
+
+class TrainingSpeed(msgspec.Struct, frozen=True, kw_only=True):
+    workload: Workload
+    tokens_per_second: float  # from the median step
+    step_seconds: list[float]
+    losses: list[float]
+    gpu_bytes: int  # of all buffers, the base weights included
+    micro_batch_rows: int
+    recomputed: bool
+    setup_seconds: float  # tracing, planning, compiling and binding
+    kernels: list[KernelTime]  # of one micro-batch, if a profile was asked for
+
+
+async def measure_training(model: Model, workload: Workload, *, profile: bool) -> TrainingSpeed:
+    config, limit = model.config, workload.memory_limit_gib
+    tokens = workload.batch_size * workload.length
+    ids = np.random.default_rng(0).integers(
+        0, config.vocab_size, (workload.batch_size, workload.length + 1)
+    )
+    batches = [[Sample(row[:-1], row[1:]) for row in ids]]
+    started = time.perf_counter()
+    weights = initial_lora(
+        config,
+        rank=workload.rank,
+        alpha=2 * workload.rank,
+        layers=workload.layers,
+        modules=workload.modules,
+    )
+    trainer = await Trainer.create(
+        model,
+        weights,
+        max_length=workload.length,
+        max_batch_tokens=tokens,
+        recompute=workload.gradient_checkpointing,
+        memory_limit=None if limit is None else int(limit * 2**30),
+    )
+    try:
+        setup_seconds = time.perf_counter() - started
+        warm_up = 1 if model.device.adapter.software else _WARM_UP
+        losses, finished = await _train(trainer, batches, warm_up + workload.steps)
+        # Dropped work looks like speed. The batch repeats, so real work lowers its loss.
+        if not losses[-1] < losses[0]:
+            raise TunetabError(f"The loss did not fall, so the timing means nothing: {losses}")
+        step_seconds = [end - start for start, end in pairwise(finished[warm_up - 1 :])]
+        _, inputs, variables = trainer.prepare(batches)[0]
+        return TrainingSpeed(
+            workload=workload,
+            tokens_per_second=tokens / statistics.median(step_seconds),
+            step_seconds=step_seconds,
+            losses=losses,
+            gpu_bytes=model.device.allocated_bytes,
+            micro_batch_rows=trainer.plan.rows,
+            recomputed=trainer.plan.recompute,
+            setup_seconds=setup_seconds,
+            kernels=await profile_kernels(trainer.micro_batch, inputs, variables)
+            if profile
+            else [],
+        )
+    finally:
+        trainer.dispose()
+
+
+async def _train(
+    trainer: Trainer, batches: list[list[Sample]], steps: int
+) -> tuple[list[float], list[float]]:
+    """Each step's loss and time of arrival, with one step queued ahead as in a real run."""
+    losses, finished = [], []
+    pending = [trainer.submit(batches)]
+    for step in range(steps):
+        if step + 1 < steps:
+            pending.append(trainer.submit(batches))
+        losses.append((await pending[step]).loss)
+        finished.append(time.perf_counter())
+    return losses, finished
