@@ -10,10 +10,21 @@ from tunetab.errors import TunetabError
 
 FORMAT_VERSION = 1
 
-WeightType = Literal["f32", "f16", "bf16"]
+WeightType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q5_k", "q6_k"]
 
 # For each weight type: the values in one block, and the bytes that the block takes.
-BLOCKS: dict[WeightType, tuple[int, int]] = {"f32": (1, 4), "f16": (1, 2), "bf16": (1, 2)}
+# The quantised types are GGUF's, byte for byte; wgsl/weights/ gives their layouts.
+BLOCKS: dict[WeightType, tuple[int, int]] = {
+    "f32": (1, 4),
+    "f16": (1, 2),
+    "bf16": (1, 2),
+    "q8_0": (32, 34),
+    "q4_0": (32, 18),
+    "q5_0": (32, 22),
+    "q4_k": (256, 144),
+    "q5_k": (256, 176),
+    "q6_k": (256, 210),
+}
 
 
 def packed_size(dtype: WeightType, values: int) -> int:
