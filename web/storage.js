@@ -2,6 +2,12 @@
 
 import { openDB } from "./vendor/idb/index.js";
 
+// Pyodide does not take a subclass of DOMException, such as QuotaExceededError, for an exception,
+// and Python would then await the promise for ever.
+function rethrow({ name, message }) {
+  throw Object.assign(new Error(message), { name });
+}
+
 /** Rejects with a VersionError, changing nothing, when the database is newer than `version`. */
 export async function openStorage(name, version, stores) {
   const database = await openDB(name, version, {
@@ -10,11 +16,11 @@ export async function openStorage(name, version, stores) {
     },
     // Lets a newer Tunetab in another tab upgrade the database.
     blocking: () => database.close(),
-  });
+  }).catch(rethrow);
 
   return {
-    read: (store, key) => database.get(store, key),
-    keys: (store) => database.getAllKeys(store),
+    read: (store, key) => database.get(store, key).catch(rethrow),
+    keys: (store) => database.getAllKeys(store).catch(rethrow),
 
     /** Applies every [store, key, buffer] or none of them. A missing buffer deletes the key. */
     async write(changes, durability) {
@@ -23,7 +29,7 @@ export async function openStorage(name, version, stores) {
         const records = transaction.objectStore(store);
         return buffer ? records.put(buffer, key) : records.delete(key);
       });
-      await Promise.all([transaction.done, ...requests]);
+      await Promise.all([transaction.done, ...requests]).catch(rethrow);
     },
   };
 }
