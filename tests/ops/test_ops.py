@@ -1,37 +1,12 @@
 """Every op against float64 numpy: values and gradients, on both hosts, in every kernel variant."""
 
-import numpy as np
 import pytest
 
+from op_check import check_op
 from portable.op_cases import CASES, make_case
-from portable.op_runner import run_case
-
-TOLERANCE = 1e-5
-DIRECTIONS = 4
 
 
 @pytest.mark.parametrize("kernels", ["software", "gpu"])
 @pytest.mark.parametrize("name", CASES)
 def test_op_matches_numpy(host, name, kernels):
-    case = make_case(name)
-    operands = {
-        key: operand.values.astype(np.int64 if operand.dtype == "u32" else np.float64)
-        for key, operand in case.operands.items()
-    }
-    expected = case.reference(**operands)
-    random = np.random.default_rng(0)
-    dy = random.standard_normal(expected.shape).astype(np.float32)
-
-    results = host.run(run_case, name, kernels, dy)
-
-    y = results.pop("y")
-    assert y.shape == expected.shape
-    assert np.abs(y - expected).max() <= TOLERANCE * np.abs(expected).max()
-    assert results.keys() == {key for key, x in case.operands.items() if x.role != "constant"}
-    for key, gradient in results.items():
-        # Along a standard normal direction, an error of norm e moves the slope by about e.
-        errors = []
-        for direction in random.standard_normal((DIRECTIONS, *gradient.shape)):
-            nudged = case.reference(**operands | {key: operands[key] + 1e-30j * direction})
-            errors.append((gradient * direction).sum() - (nudged.imag * dy).sum() * 1e30)
-        assert np.sqrt(np.mean(np.square(errors))) <= TOLERANCE * np.linalg.norm(gradient), key
+    check_op(host, name, kernels, make_case)

@@ -32,9 +32,9 @@ def _poison(device, buffer):
     device.write(Binding(buffer, 0, buffer.size), b"\xff" * buffer.size)
 
 
-async def run_case(device, name, kernels, dy):
+async def run_case(device, name, kernels, dy, make=make_case):
     """The output, and the gradient of sum(output * dy) for each operand that has one."""
-    case = make_case(name)
+    case = make(name)
     memory = Allocation(device)
     tensors, sinks, variables = {}, {}, {}
     for key, operand in case.operands.items():

@@ -8,23 +8,44 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tunetab.formats.manifest import Blob, Manifest, TensorEntry, WeightType, packed_size
+from tunetab.formats.manifest import BLOCKS, Blob, Manifest, TensorEntry, WeightType, packed_size
 from tunetab.graph.tensor import round_up
 from tunetab.models.config import read_config
 
 # Matrices repeat this many values: a prime count of whole blocks, so that rows do not repeat soon.
 _PATTERN_VALUES = 256 * 1021
 _PATTERNS_A_SHARD = 32
+_DEVIATION = 0.02
+# For each quantised type: the byte at which a block has its f16 scales, and the scales that give
+# random levels a root mean square of 1.
+_UNIT_SCALES: dict[WeightType, tuple[int, list[float]]] = {
+    "q8_0": (0, [1 / 74]),
+    "q4_0": (0, [1 / 4.6]),
+    "q5_0": (0, [1 / 9.2]),
+    "q4_k": (0, [1 / 258, 7.5 / 258]),
+    "q5_k": (0, [1 / 527, 15.5 / 527]),
+    "q6_k": (208, [1 / 1366]),
+}
 
 
 @cache
 def _shard_of_matrices(dtype: WeightType) -> bytes:
-    values = 0.02 * np.random.default_rng(0).standard_normal(_PATTERN_VALUES, np.float32)
+    return _pattern(dtype, np.random.default_rng(0)).tobytes() * _PATTERNS_A_SHARD
+
+
+def _pattern(dtype: WeightType, random: np.random.Generator) -> NDArray[Any]:
+    if dtype in _UNIT_SCALES:
+        at, unit = _UNIT_SCALES[dtype]
+        block_values, block_bytes = BLOCKS[dtype]
+        blocks = random.integers(0, 256, (_PATTERN_VALUES // block_values, block_bytes), np.uint8)
+        # Levels are not centred on zero, so the signs keep the mean there.
+        scales = random.choice([-_DEVIATION, _DEVIATION], (len(blocks), 1)) * unit
+        blocks[:, at : at + 2 * len(unit)] = scales.astype(np.float16).view(np.uint8)
+        return blocks
+    values = _DEVIATION * random.standard_normal(_PATTERN_VALUES, np.float32)
     if dtype == "bf16":
-        return (values.view(np.uint32) >> 16).astype(np.uint16).tobytes() * _PATTERNS_A_SHARD
-    return (
-        values.astype({"f16": np.float16, "f32": np.float32}[dtype]).tobytes() * _PATTERNS_A_SHARD
-    )
+        return (values.view(np.uint32) >> 16).astype(np.uint16)
+    return values.astype(np.float16) if dtype == "f16" else values
 
 
 class RandomWeights:

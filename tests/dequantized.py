@@ -1,0 +1,22 @@
+"""Weights as the `gguf` package decodes them: what the quantised types are checked against."""
+
+import gguf
+import numpy as np
+
+
+def gguf_type(dtype):
+    return gguf.GGMLQuantizationType[dtype.upper()]
+
+
+def dequantize(packed, dtype, shape):
+    rows = np.frombuffer(packed, np.uint8).reshape(shape[0], -1)
+    return gguf.dequantize(rows, gguf_type(dtype)).reshape(shape).copy()
+
+
+def stored_tensors(model):
+    """Every tensor of a stored model, in f32."""
+    data = b"".join(model.blobs.read(shard, label="shard") for shard in model.manifest.shards)
+    return {
+        name: dequantize(data[entry.offset : entry.offset + entry.size], entry.dtype, entry.shape)
+        for name, entry in model.manifest.tensors.items()
+    }

@@ -1,0 +1,24 @@
+// What the quantised formats share: turning scales and levels into f32.
+
+// The f16 in the upper 16 bits. unpack2x16float may flush subnormals, and many scales are subnormal.
+fn upper_f16(word: u32) -> f32 {
+    let as_normal = bitcast<f32>(((word & 0x7fff0000u) >> 3u) + (112u << 23u));
+    // The second term takes the implied 1 away, and is the smaller only if the exponent is 0.
+    let magnitude = min(as_normal, fma(as_normal, 2.0, -0x1p-14f));
+    return bitcast<f32>(bitcast<u32>(magnitude) | (word & 0x80000000u));
+}
+
+// 1 + byte / 256 for each byte, so a level of n bits at the top of its byte gives 1 + level / 2^n.
+// Filling the mantissa avoids the conversion from integers, which many GPUs run at a slow rate.
+fn fractions(bytes: u32) -> vec4f {
+    let placed = vec4u(bytes << 15u, bytes << 7u, bytes >> 1u, bytes >> 9u);
+    return bitcast<vec4f>((placed & vec4u(0x007f8000u)) | vec4u(0x3f800000u));
+}
+
+// For levels that count from the middle of their range, with span = 2^n * scale.
+fn centred(bytes: u32, span: f32) -> vec4f {
+    return fma(fractions(bytes), vec4f(span), vec4f(-1.5 * span));
+}
+
+// The low (0) or high (1) nibble of each byte, at the top of that byte.
+fn nibbles(word: u32, high: u32) -> u32 { return (word << (4u - 4u * high)) & 0xf0f0f0f0u; }
