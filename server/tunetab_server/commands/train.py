@@ -11,6 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from tunetab.errors import TunetabError
+from tunetab.gpu.device import describe_bytes
 from tunetab.models.config import read_config
 from tunetab.training.events import Finished, Started, Stepped, Validated, Warned
 from tunetab.training.job import Job, Process, read_job, with_settings, write_job
@@ -163,7 +164,7 @@ def _describe_start(started: Started, training: TrainingRun) -> str:
     return (
         f"Training on {started.training_examples:,} examples{held_out} for "
         f"{started.total_steps:,} steps{resumed}, in "
-        f"{training.trainer.plan.total_bytes / 2**30:.2f} GiB of GPU memory."
+        f"{describe_bytes(training.trainer.plan.total_bytes)} of GPU memory."
     )
 
 
