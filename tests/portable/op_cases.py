@@ -292,7 +292,7 @@ def _block(*, recompute, residual_scale=1.0):
     def op(x, w, a, bt, gain):
         def block(x):
             inner = linear(rms_norm(x, gain, eps=1e-5), w, lora=Lora(a, bt, 1.5))
-            return linear(gated(inner, x, "silu"), w, residual=x)
+            return linear(gated(inner, x, "silu"), w, addend=x)
 
         return recomputed(block, x) if recompute else block(x)
 

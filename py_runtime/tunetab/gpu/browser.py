@@ -32,6 +32,11 @@ def _object(**fields: Any) -> Any:
     return to_js(fields, dict_converter=js.Object.fromEntries)
 
 
+def _settled(*promises: Any) -> Any:
+    """A promise of the outcomes. Pyodide hangs on a rejection with a subclass of DOMException."""
+    return js.Promise.allSettled(to_js(promises))
+
+
 def _camel_case(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(word.title() for word in rest)
@@ -94,10 +99,10 @@ class BrowserDevice(Device):
         """A promise of the errors so far. Out-of-memory is first, as it causes the others."""
         scopes = [self._device.popErrorScope() for _ in _ERROR_FILTERS]
         self._open_error_scopes()
-        return asyncio.gather(*scopes, return_exceptions=True)
+        return _settled(*scopes)
 
     async def _raise_for(self, pending_errors: Any) -> None:
-        out_of_memory, *others = await pending_errors
+        out_of_memory, *others = (getattr(scope, "value", None) for scope in await pending_errors)
         if self._lost.done():
             raise DeviceError(f"The GPU was lost: {self._lost.result().message}")
         if out_of_memory:
@@ -123,15 +128,15 @@ class BrowserDevice(Device):
         encoder = self._device.createCommandEncoder()
         encoder.copyBufferToBuffer(handle, offset, staging, 0, size)
         self._queue.submit(to_js([encoder.finish()]))
-        mapped = asyncio.gather(staging.mapAsync(js.GPUMapMode.READ), return_exceptions=True)
+        mapped = _settled(staging.mapAsync(js.GPUMapMode.READ))
         errors = self._take_errors()
 
         async def collect() -> bytes:
             try:
-                (failure,) = await mapped
+                (outcome,) = await mapped
                 await self._raise_for(errors)
-                if failure:
-                    raise DeviceError(f"The GPU was lost: {failure}")
+                if outcome.status == "rejected":
+                    raise DeviceError(f"The GPU was lost: {outcome.reason.message}")
                 data: bytes = staging.getMappedRange().to_bytes()
                 return data
             finally:
@@ -142,7 +147,7 @@ class BrowserDevice(Device):
     async def check(self) -> None:
         errors = self._take_errors()
         # Waiting also frees the staging memory of earlier writes.
-        await asyncio.gather(self._queue.onSubmittedWorkDone(), return_exceptions=True)
+        await _settled(self._queue.onSubmittedWorkDone())
         await self._raise_for(errors)
 
     async def prepare(self, dispatches: Sequence[BoundKernel]) -> Commands:
@@ -170,12 +175,11 @@ class BrowserDevice(Device):
             layout=self._device.createPipelineLayout(_object(bindGroupLayouts=[layout])),
             compute={"module": module, "entryPoint": "main"},
         )
-        try:
-            pipeline = await self._device.createComputePipelineAsync(descriptor)
-        except JsException as error:
+        (outcome,) = await _settled(self._device.createComputePipelineAsync(descriptor))
+        if outcome.status == "rejected":
             await self.check()  # the shader module's own error says more
-            raise DeviceError(f"The GPU could not compile {kernel.name}: {error}") from error
-        self._pipelines[kernel] = pipeline, layout
+            raise DeviceError(f"The GPU could not compile {kernel.name}: {outcome.reason.message}")
+        self._pipelines[kernel] = outcome.value, layout
 
     def submit(self, commands: Commands, grids: NDArray[np.uint32], cuts: Sequence[int]) -> None:
         counts = to_js(grids.ravel())

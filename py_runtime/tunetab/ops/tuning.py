@@ -63,7 +63,7 @@ class ProductTile:
 
 def product_tile(rows: int, columns: int) -> ProductTile:
     if current_adapter().software:
-        return ProductTile(8, 1, 2, 4)
+        return ProductTile(8, 1, 4, 4)
     for tile in (ProductTile(16, 16, 2, 2, 4), ProductTile(8, 16, 2, 2, 4)):
         if ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) >= 256:
             return tile

@@ -75,10 +75,10 @@ class TracedBatch:
 
 
 def pack(samples: Sequence[Sample], capacity: int, config: ModelConfig) -> list[PackedBatch]:
-    """Longest first, each sample goes into the first micro-batch that has room."""
+    """In order, each sample goes into the first micro-batch that has room."""
     groups: list[list[Sample]] = []
     room: list[int] = []
-    for sample in sorted(samples, key=lambda sample: -len(sample.input_ids)):
+    for sample in samples:
         length = len(sample.input_ids)
         if length > capacity:
             raise TunetabError(
