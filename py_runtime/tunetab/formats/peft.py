@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
+from tunetab.formats.names import text_only_name
 from tunetab.formats.safetensors import read_tensors, write_tensors
 
 CONFIG_FILE = "adapter_config.json"
@@ -206,8 +207,11 @@ def read_peft(files: Mapping[str, bytes]) -> LoraWeights:
         raise TunetabError(
             f"The adapter has weights for {unselected[0]}, which its {CONFIG_FILE} does not target."
         )
+    renamed = {text_only_name(path): pair for path, pair in pairs.items()}
+    if len(renamed) != len(pairs):
+        raise TunetabError("The adapter names one module both with and without language_model.")
     return LoraWeights(
-        rank=config.r, alpha=config.lora_alpha, rslora=config.use_rslora, pairs=pairs
+        rank=config.r, alpha=config.lora_alpha, rslora=config.use_rslora, pairs=renamed
     )
 
 

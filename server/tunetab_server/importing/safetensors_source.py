@@ -8,6 +8,7 @@ import msgspec
 from tunetab.errors import TunetabError
 from tunetab.formats import safetensors
 from tunetab.formats.manifest import WeightType
+from tunetab.formats.names import text_only_name
 from tunetab_server.importing.origin import ModelFiles, read_json
 from tunetab_server.importing.tensors import PIECE_BYTES, TensorSpec
 
@@ -33,16 +34,21 @@ class _Place:
 
 
 class SafetensorsSource:
-    """Checks every name, type and shape from the headers, before any weight is read."""
+    """Checks every name, type and shape from the headers, before any weight is read.
+
+    Tensors outside `shapes`, such as a vision tower's, are never read.
+    """
 
     def __init__(self, files: ModelFiles, shapes: Mapping[str, tuple[int, ...]]) -> None:
         self._files = files
-        stored = {}
+        stored: dict[str, _Place] = {}
         for file in _weight_files(files):
             header = _read_header(files, file)
-            for key, info in header.tensors.items():
+            for published, info in header.tensors.items():
+                key = text_only_name(published)
                 if key in stored:
-                    raise TunetabError(f"{files.name} has {key} in two of its files.")
+                    twice = "under two names" if stored[key].file == file else "in two of its files"
+                    raise TunetabError(f"{files.name} has {key} {twice}.")
                 start, end = (header.data_start + offset for offset in info.data_offsets)
                 stored[key] = _Place(file, start, end, info.dtype, info.shape)
 
