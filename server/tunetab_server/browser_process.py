@@ -1,7 +1,6 @@
 """A browser that we start, and stop again with all its processes."""
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,9 @@ from tunetab.errors import TunetabError
 
 EXIT_SECONDS = 5
 OUTPUT_TAIL_BYTES = 1500
+
+# Kills a process group once its input closes, which also happens when this process is killed.
+_REAPER = "import os, sys; sys.stdin.read(); os.killpg(int(sys.argv[1]), 9)"
 
 
 class BrowserProcess:
@@ -32,6 +34,15 @@ class BrowserProcess:
             raise TunetabError(
                 f"The browser {command[0]!r} could not be started: {error.strerror}."
             ) from error
+        self._reaper = None
+        if sys.platform != "win32":
+            self._reaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _REAPER, str(self._process.pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
 
     def failure(self) -> str | None:
         """Status 0 is none: a launcher may hand the URL to a running browser and exit."""
@@ -47,9 +58,8 @@ class BrowserProcess:
         self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(EXIT_SECONDS)
-        if sys.platform != "win32":
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        if self._reaper is not None:
+            self._reaper.communicate()
         self._process.kill()
         self._process.wait()
         self._output.close()

@@ -1,6 +1,7 @@
 """Serves an application on the loopback interface."""
 
 import errno
+import logging
 import os
 import socket
 import threading
@@ -48,8 +49,17 @@ class LoopbackServer:
 
     def run(self) -> None:
         """On the main thread, until Ctrl-C."""
-        with self._socket:
-            self._server.run(sockets=[self._socket])
+        logger = logging.getLogger("uvicorn.error")
+        logger.addFilter(self._is_worth_logging)
+        try:
+            with self._socket:
+                self._server.run(sockets=[self._socket])
+        finally:
+            logger.removeFilter(self._is_worth_logging)
+
+    def _is_worth_logging(self, record: logging.LogRecord) -> bool:
+        """Stopping cuts responses short, and uvicorn would print a traceback for each."""
+        return not self._server.should_exit
 
     @contextmanager
     def in_background(self) -> Iterator[str]:

@@ -5,25 +5,33 @@ import socket
 import subprocess
 import sys
 import threading
+from subprocess import PIPE
 
 import httpx2
 import pytest
+from filelock import FileLock
+from starlette.responses import Response
 
 from tunetab_server.cli import main
 from tunetab_server.listening import LoopbackServer
 from tunetab_server.progress import Progress
 
 
-def test_serve_is_the_default_command_and_ctrl_c_ends_it_quietly(folder):
+def test_serve_is_the_default_command_and_ctrl_c_ends_it_quietly(folder, tunetab_home):
     command = [sys.executable, "-m", "tunetab_server", "--port=0", "--no-open", "--model", folder]
-    with subprocess.Popen(command, stdout=-1, stderr=-1, text=True) as server:
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as server:
         try:
             url = server.stdout.readline().split()[-1]
             assert url.startswith("http://127.0.0.1:")
             models = httpx2.get(f"{url}api/models", trust_env=False, timeout=60).json()
             assert models[0]["name"] == str(folder)
-            server.send_signal(signal.SIGINT)
-            assert server.communicate(timeout=60) == ("", "Ctrl-C stops it.\n")
+            request = {"json": {"name": str(folder)}, "trust_env": False, "timeout": 60}
+            with (
+                FileLock(tunetab_home / "locks" / models[0]["key"]),  # keeps the import waiting
+                httpx2.stream("POST", f"{url}api/imports", **request),
+            ):
+                server.send_signal(signal.SIGINT)
+                assert server.communicate(timeout=60) == ("", "Ctrl-C stops it.\n")
         finally:
             server.kill()
     assert server.returncode == 0
@@ -49,8 +57,6 @@ def test_a_busy_port_is_an_error_that_says_why(capsys):
 
 
 def test_a_port_can_be_used_again_at_once():
-    from starlette.responses import Response
-
     port = 0
     for _ in range(2):
         with LoopbackServer(Response("up"), port=port).in_background() as url:

@@ -3,6 +3,8 @@
 import asyncio
 import os
 import signal
+import socket
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -68,6 +70,30 @@ def test_a_browser_that_dies_behind_a_launcher_ends_the_call(browser_config, tmp
 def test_a_browser_that_does_not_connect_is_an_error(command, seconds, message):
     with pytest.raises(TunetabError, match=message), RemoteTab(command, start_seconds=seconds):
         pass
+
+
+def test_the_browser_does_not_outlive_a_killed_command():
+    with socket.create_server(("127.0.0.1", 0)) as witness:
+        witness.settimeout(60)
+        browser = python(
+            f"import socket; socket.create_connection({witness.getsockname()}).recv(1)"
+        )
+        starter = python(
+            "import sys\n"
+            "from tunetab_server.browser_process import BrowserProcess\n"
+            "browser = BrowserProcess(sys.argv[1:], 'url')\n"
+            "print(flush=True)\n"
+            "input()"
+        )
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with (
+            subprocess.Popen([*starter, *browser], **pipes) as command,
+            witness.accept()[0] as line,
+        ):
+            command.stdout.readline()
+            command.kill()
+            line.settimeout(60)
+            assert line.recv(1) == b""  # the system closes a dead process's sockets
 
 
 def test_the_call_routes_need_the_token():
