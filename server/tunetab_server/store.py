@@ -72,7 +72,7 @@ class ModelStore:
         on_progress: OnProgress | None = None,
         weights: bool = True,
     ) -> StoredModel:
-        """A Hugging Face id or a folder, imported if need be.
+        """A Hugging Face id, a folder or a GGUF file, imported if need be.
 
         Without `weights`, only the tokenizer files are fetched, whatever the architecture.
         """

@@ -17,7 +17,7 @@ from tunetab.training.job import Process
 from tunetab_server.progress import Progress
 from tunetab_server.store import ModelStore
 
-MODEL_HELP = "a Hugging Face id or a local folder"
+MODEL_HELP = "a Hugging Face id, a local folder or a .gguf file"
 
 
 def add_set_option(parser: argparse.ArgumentParser, *, example: str) -> None:

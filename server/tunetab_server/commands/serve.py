@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="M",
-        help="also offer this Hugging Face id or folder in the page; may be repeated",
+        help="also offer this Hugging Face id, folder or .gguf file in the page; may be repeated",
     )
 
 

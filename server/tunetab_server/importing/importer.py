@@ -15,6 +15,7 @@ from tunetab_server.importing.origin import (
 )
 from tunetab_server.importing.safetensors_source import SafetensorsSource
 from tunetab_server.importing.shards import OnProgress, seal, write_shards
+from tunetab_server.importing.tensors import HoldsTensors, TensorSource
 
 
 def import_model(
@@ -26,9 +27,13 @@ def import_model(
         config = read_json(files, CONFIG_FILE, dict[str, Any])
     elif weights and "adapter_config.json" in files.names:
         raise TunetabError(f"{files.name} is an adapter. Name its base model instead.")
+    elif any(name.lower().endswith(".gguf") for name in files.names):
+        raise TunetabError(
+            f"{files.name} holds GGUF files. Give the path of one of them on this machine."
+        )
     elif weights:
         raise TunetabError(f"{files.name} is not a model: it has no {CONFIG_FILE}.")
-    source = SafetensorsSource(files, read_config(config).weight_shapes()) if weights else None
+    source = _open_tensors(files, read_config(config).weight_shapes()) if weights else None
 
     text_files = {}
     for name in TEXT_FILES:
@@ -49,3 +54,9 @@ def import_model(
         shards=shards,
         tensors=tensors,
     )
+
+
+def _open_tensors(files: ModelFiles, shapes: dict[str, tuple[int, ...]]) -> TensorSource:
+    if isinstance(files, HoldsTensors):
+        return files.tensors(shapes)
+    return SafetensorsSource(files, shapes)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tunetab.errors import TunetabError
 from tunetab_server.importing.folder import FolderOrigin
+from tunetab_server.importing.gguf.origin import GgufOrigin, is_gguf
 from tunetab_server.importing.origin import ModelFiles, Origin
 
 _ID_PART = r"(?!.*(?:--|\.\.))\w(?:[\w.-]{0,94}\w)?"
@@ -46,9 +47,13 @@ def locate(name_or_path: str | os.PathLike[str]) -> Origin:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises on "~unknown")
     if name and path.is_dir():
         return FolderOrigin(path.resolve())
+    if is_gguf(path):
+        # The file keeps its own name, though in a Hugging Face cache it is a link to a hash.
+        return GgufOrigin(path.parent.resolve() / path.name)
     if path.is_file():
         raise TunetabError(
-            f"{name} is a file. Give the folder that holds config.json and the safetensors weights."
+            f"{name} is a file. Give a GGUF file, or the folder that holds config.json and the "
+            "safetensors weights."
         )
     if isinstance(name_or_path, str) and is_hub_id(name):
         return HubOrigin(name)

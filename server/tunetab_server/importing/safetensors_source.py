@@ -42,8 +42,8 @@ class SafetensorsSource:
     def __init__(self, files: ModelFiles, shapes: Mapping[str, tuple[int, ...]]) -> None:
         self._files = files
         stored: dict[str, _Place] = {}
-        for file in _weight_files(files):
-            header = _read_header(files, file)
+        for file in weight_files(files):
+            header = read_file_header(files, file)
             for published, info in header.tensors.items():
                 key = text_only_name(published)
                 if key in stored:
@@ -108,7 +108,7 @@ class SafetensorsSource:
                         yield name, rows
 
 
-def _weight_files(files: ModelFiles) -> list[str]:
+def weight_files(files: ModelFiles) -> list[str]:
     # The single file wins over an index, as it does in transformers.
     if SINGLE_FILE in files.names:
         return [SINGLE_FILE]
@@ -129,7 +129,7 @@ def _weight_files(files: ModelFiles) -> list[str]:
     raise TunetabError(f"{files.name} has no weights: neither {SINGLE_FILE} nor {INDEX_FILE}.")
 
 
-def _read_header(files: ModelFiles, name: str) -> safetensors.Header:
+def read_file_header(files: ModelFiles, name: str) -> safetensors.Header:
     label, size = f"{name} of {files.name}", files.size(name)
     with files.open(name) as file:
         start = file.read(safetensors.LENGTH_BYTES)

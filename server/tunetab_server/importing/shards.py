@@ -28,7 +28,7 @@ def write_shards(
     tensors = {}
     end = 0
     for name, spec in source.specs.items():
-        tensors[name] = TensorEntry(spec.dtype, spec.shape, end)
+        tensors[name] = TensorEntry(spec.dtype, spec.shape, end, spec.column_blocks)
         end += spec.size + -spec.size % ALIGNMENT
     if end > (free := shutil.disk_usage(folder).free):
         raise OSError(errno.ENOSPC, f"it needs {end / 1e6:,.1f} MB and {free / 1e6:,.1f} are free")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from tunetab.formats.manifest import WeightType, packed_size
 
@@ -14,6 +14,7 @@ PIECE_BYTES = 4 << 20
 class TensorSpec:
     dtype: WeightType
     shape: tuple[int, ...]
+    column_blocks: tuple[int, ...] | None = None  # see TensorEntry
 
     @property
     def size(self) -> int:
@@ -32,3 +33,10 @@ class TensorSource(Protocol):
 
         Tensors come in whatever order reads fastest; the rows of each come in order.
         """
+
+
+@runtime_checkable
+class HoldsTensors(Protocol):
+    """A model's files whose weights are not safetensors, so that they bring their own reader."""
+
+    def tensors(self, shapes: Mapping[str, tuple[int, ...]]) -> TensorSource: ...

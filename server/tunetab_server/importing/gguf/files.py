@@ -1,0 +1,34 @@
+"""The files that a Hugging Face folder would have, made from a GGUF file."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from tunetab_server.importing.gguf.config import make_config
+from tunetab_server.importing.gguf.header import read_header
+from tunetab_server.importing.gguf.tensors import GgufSource
+from tunetab_server.importing.gguf.tokenizer import make_text_files
+from tunetab_server.importing.origin import CONFIG_FILE
+
+
+class GgufFiles:
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self.revision = None
+        self._header = read_header(path)
+        self._config = make_config(self._header)
+        self._contents = make_text_files(self._header)
+        self._contents[CONFIG_FILE] = msgspec.json.encode(self._config)
+        self.names = frozenset(self._contents)
+
+    def size(self, name: str) -> int:
+        return len(self._contents[name])
+
+    def open(self, name: str) -> BinaryIO:
+        return io.BytesIO(self._contents[name])
+
+    def tensors(self, shapes: Mapping[str, tuple[int, ...]]) -> GgufSource:
+        return GgufSource(self._header, self._config, shapes)
