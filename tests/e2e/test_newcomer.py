@@ -18,7 +18,8 @@ from tunetab.models.model import load_model
 # Without a system message the template adds a long one, and every token costs a software GPU dear.
 SYSTEM = {"role": "system", "content": "Reply"}
 QUESTION = "Hello"
-STEPS = 4
+ANSWER = "Yes"
+STEPS = 3
 
 
 def conversation(question):
@@ -38,7 +39,7 @@ async def last_logits(device, source, files, ids):
 
 def train_with_a_reload(user):
     page = user.page
-    answer = {"role": "assistant", "content": "Ahoy"}
+    answer = {"role": "assistant", "content": ANSWER}
     user.choose([{"messages": [*conversation(word), answer]} for word in ("Hi", "Hey")], "my.jsonl")
     expect(page.locator("#report-whole")).to_have_text("2")
     user.set({"Train for": STEPS})
@@ -50,6 +51,8 @@ def train_with_a_reload(user):
     expect(page.locator("#run-notice")).to_contain_text(f"from its checkpoint at step {saved}")
     expect(page.get_by_role("img", name=first_loss)).to_be_visible()
     expect(page.locator(".choice").first).to_contain_text("saved in this browser")
+    expect(user.status).to_have_text("Training")
+    user.wait_until_saved(STEPS)
     expect(user.status).to_have_text("Finished")
     expect(page.locator("#run-step")).to_have_text(f"{STEPS} / {STEPS}")
 
@@ -106,6 +109,6 @@ def test_a_newcomer_trains_chats_and_downloads(user, serve, smollm2, store, nati
         output = reference.generate(**prompt, do_sample=False, max_new_tokens=24)
         return tokenizer.decode(output[0, len(ids) :], skip_special_tokens=True)
 
-    assert tuned == greedy_answer() == "Ahoy"
+    assert tuned == greedy_answer() == ANSWER
     with reference.disable_adapter():
         assert greedy_answer().startswith(base)

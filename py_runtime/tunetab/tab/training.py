@@ -117,15 +117,19 @@ class Session:
 
     async def _follow(self, run: TrainingRun) -> None:
         self._run = run
+        first_step = 0
         behind = False  # the last checkpoint did not fit
         async with aclosing(run.events()) as stream:
             async for event in stream:
                 match event:
                     case Started():
                         self.phase = "training"
-                        self._area.idle()
+                        self._area.begin("Running the first step", cancellable=False)
+                        first_step = event.step + 1
                         self._changed()
                     case Stepped():
+                        if event.step == first_step and self.phase == "training":
+                            self._area.idle()
                         self._host.emit(
                             events.Step(
                                 step=event.step,
