@@ -3,6 +3,8 @@
 import gguf
 import numpy as np
 
+from portable.memory_source import MemorySource
+
 
 def gguf_type(dtype):
     return gguf.GGMLQuantizationType[dtype.upper()]
@@ -14,8 +16,8 @@ def dequantize(packed, dtype, shape):
 
 
 def stored_tensors(model):
-    """Every tensor of a stored model, in f32."""
-    data = b"".join(model.blobs.read(shard, label="shard") for shard in model.manifest.shards)
+    """Every tensor of a `ModelSource`, in f32."""
+    data = b"".join(MemorySource.copy_of(model).shards)
     return {
         name: dequantize(data[entry.offset : entry.offset + entry.size], entry.dtype, entry.shape)
         for name, entry in model.manifest.tensors.items()

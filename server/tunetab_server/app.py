@@ -1,11 +1,12 @@
 """The web application: the page, the runtime, and the store's models."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import jinja2
 import msgspec
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
@@ -19,6 +20,8 @@ from starlette.responses import (
 from starlette.routing import BaseRoute, Mount, Route
 
 from tunetab.errors import TunetabError
+from tunetab.formats.quantization.settings import Quantization
+from tunetab.formats.settings import read_settings
 from tunetab_server import assets
 from tunetab_server.catalog import Catalog
 from tunetab_server.guard import SameOriginGuard
@@ -30,7 +33,7 @@ IMMUTABLE = "public, max-age=31536000, immutable"
 MAX_REQUEST_BYTES = 16 << 10
 
 
-class _ImportRequest(msgspec.Struct, forbid_unknown_fields=True):
+class _ModelRequest(Quantization, frozen=True, kw_only=True):
     name: Annotated[str, msgspec.Meta(min_length=1)]
 
 
@@ -59,8 +62,17 @@ def create_app(
         return Response(msgspec.json.encode(catalog.list()), media_type="application/json")
 
     async def imports(request: Request) -> Response:
-        name = await _read_model_name(request)
-        return StreamingResponse(import_lines(catalog, name), media_type="application/x-ndjson")
+        asked = await _read_model_request(request)
+        lines = import_lines(catalog, asked.name.strip(), asked)
+        return StreamingResponse(lines, media_type="application/x-ndjson")
+
+    async def plans(request: Request) -> Response:
+        asked = await _read_model_request(request)
+        try:
+            planned = await run_in_threadpool(catalog.plan, asked.name.strip(), asked)
+        except TunetabError as error:
+            raise HTTPException(422, str(error)) from error
+        return Response(msgspec.json.encode(planned), media_type="application/json")
 
     def manifest(request: Request) -> Response:
         model = store.find(request.path_params["key"])
@@ -86,6 +98,7 @@ def create_app(
             Route("/", page),
             Route("/api/models", models),
             Route("/api/imports", imports, methods=["POST"]),
+            Route("/api/plans", plans, methods=["POST"]),
             Route("/models/{key}/manifest.json", manifest),
             Route("/blobs/{sha256}", blob),
             Route("/static/runtime.zip", runtime),
@@ -104,13 +117,14 @@ def _show_refusal(request: Request, error: Exception) -> Response:
     return PlainTextResponse(str(error), status_code=500)
 
 
-async def _read_model_name(request: Request) -> str:
+async def _read_model_request(request: Request) -> _ModelRequest:
     body = b""
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_REQUEST_BYTES:
             raise HTTPException(413, f"A request may have {MAX_REQUEST_BYTES:,} bytes.")
     try:
-        return msgspec.json.decode(body, type=_ImportRequest).name.strip()
-    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        given = msgspec.json.decode(body, type=dict[str, Any])
+        return read_settings(_ModelRequest, {"name": None} | given)
+    except (msgspec.MsgspecError, UnicodeDecodeError, TunetabError) as error:
         raise HTTPException(400, f'Expected {{"name": "owner/name"}}: {error}') from error

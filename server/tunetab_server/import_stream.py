@@ -5,10 +5,12 @@ import logging
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
+from functools import partial
 
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.quantization.settings import Quantization
 from tunetab_server.catalog import Catalog, manifest_url
 
 REPORT_SECONDS = 0.1
@@ -20,21 +22,32 @@ class _AbandonedError(Exception):
     pass
 
 
-async def import_lines(catalog: Catalog, name: str) -> AsyncIterator[bytes]:
-    """{"done", "total"} as it goes, then {"manifest_url"} or {"error"}. Closing it cancels."""
+async def import_lines(
+    catalog: Catalog, name: str, quantization: Quantization
+) -> AsyncIterator[bytes]:
+    """{"done", "total"} as it goes, then {"manifest_url"} or {"error"}. Closing it cancels.
+
+    While the model is quantised the count starts again, and lines also have "stage": "quantizing".
+    """
     abandoned = threading.Event()
-    progress: dict[str, int] | None = None
+    progress: dict[str, int | str] | None = None
     outcome: Future[dict[str, str]] = Future()
 
-    def on_progress(done: int, total: int) -> None:
+    def on_progress(done: int, total: int, **stage: str) -> None:
         nonlocal progress
         if abandoned.is_set():
             raise _AbandonedError
-        progress = {"done": done, "total": total}
+        progress = {"done": done, "total": total, **stage}
 
     def work() -> None:
         try:
-            outcome.set_result({"manifest_url": manifest_url(catalog.open(name, on_progress))})
+            model = catalog.open(
+                name,
+                quantization,
+                on_progress=on_progress,
+                on_quantizing=partial(on_progress, stage="quantizing"),
+            )
+            outcome.set_result({"manifest_url": manifest_url(model)})
         except _AbandonedError:
             outcome.cancel()
         except TunetabError as error:

@@ -2,6 +2,7 @@
 
     store.json            the store's format version
     models/KEY.json       one import: its manifest, and the state of its origin at the time
+    models/KEY.TYPES.json a quantised variant, made from that import; TYPES is a hash of its types
     blobs/SHA256          shards and tokenizer files, shared between models
     staging/KEY/          an import under way, by whoever holds locks/KEY
 
@@ -22,17 +23,21 @@ from filelock import FileLock, Timeout
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import Blob, DamagedManifestError, Manifest, read_manifest
+from tunetab.formats.quantization.settings import DEFAULT_QUANTIZATION, Quantization
+from tunetab.models.config import read_config
+from tunetab.models.weight_plan import WeightPlan, plan_for_manifest, plan_weights
 from tunetab_server.blobs import SHA256, Blobs, StoredModel
-from tunetab_server.importing.importer import import_model
-from tunetab_server.importing.locate import locate
-from tunetab_server.importing.origin import Origin
-from tunetab_server.importing.shards import SHARD_BYTES, OnProgress
+from tunetab_server.importing.importer import import_model, open_tensors
+from tunetab_server.importing.locate import HubOrigin, locate
+from tunetab_server.importing.origin import CONFIG_FILE, Origin
+from tunetab_server.importing.quantized import QuantizedSource
+from tunetab_server.importing.shards import SHARD_BYTES, OnProgress, write_shards
 
 STORE_VERSION = 1
 TEXT_ONLY = ".text"  # ends the key of an import without weights
 WAIT_REPORT_SECONDS = 1.0
 
-_KEY = re.compile(r"[a-z0-9-]*-[0-9a-f]{12}")
+_KEY = re.compile(r"[a-z0-9-]*-[0-9a-f]{12}(\.[0-9a-f]{12})?")
 
 
 class _Marker(msgspec.Struct):
@@ -48,6 +53,15 @@ def model_key(name: str) -> str:
     """Readable, and safe in a URL and as a file name."""
     slug = re.sub("[^a-z0-9]+", "-", Path(name).name.lower()).strip("-")[:60] or "model"
     return f"{slug}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:12]}"
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()
+
+
+def _variant_key(original: StoredModel, plan: WeightPlan) -> str:
+    """Settings that give the same types share a variant."""
+    return f"{original.key}.{_digest(plan.quantized)[:12]}"
 
 
 def _blobs_of(manifest: Manifest) -> list[Blob]:
@@ -71,17 +85,37 @@ class ModelStore:
         name_or_path: str | os.PathLike[str],
         on_progress: OnProgress | None = None,
         weights: bool = True,
+        *,
+        quantization: Quantization = DEFAULT_QUANTIZATION,
+        on_quantizing: OnProgress | None = None,
     ) -> StoredModel:
         """A Hugging Face id, a folder or a GGUF file, imported if need be.
 
         Without `weights`, only the tokenizer files are fetched, whatever the architecture.
         """
-        return self.open_origin(locate(name_or_path), on_progress=on_progress, weights=weights)
+        origin = locate(name_or_path)
+        if not weights:
+            return self.open_origin(origin, on_progress=on_progress, weights=False)
+        if not quantization.is_default:
+            self.plan(origin, quantization)  # refuses what does not fit, before the long download
+        original = self.open_origin(origin, on_progress=on_progress)
+        return self.open_variant(original, quantization, on_progress=on_quantizing or on_progress)
+
+    def plan(self, origin: Origin, quantization: Quantization) -> WeightPlan:
+        """The types and size that `open` gives. Fetches config and tokenizer, and no weights."""
+        manifest = self.open_origin(origin, weights=False).manifest
+        if not manifest.config:
+            raise TunetabError(f"{origin.name} is not a model: it has no {CONFIG_FILE}.")
+        if manifest.tensors or isinstance(origin, HubOrigin):
+            return plan_for_manifest(manifest, quantization)
+        config = read_config(manifest.config)
+        specs = open_tensors(origin.files(), config.weight_shapes()).specs
+        return plan_weights(config, quantization, stored={k: x.dtype for k, x in specs.items()})
 
     def open_origin(
         self, origin: Origin, *, on_progress: OnProgress | None = None, weights: bool = True
     ) -> StoredModel:
-        """`on_progress` gets (0, 0) while another import of the model is awaited.
+        """The model as stored. `on_progress` gets (0, 0) while another import of it is awaited.
 
         An exception from it cancels the import.
         """
@@ -89,27 +123,58 @@ class ModelStore:
         if model := self.find_current(origin, weights=weights):
             return model
         key = model_key(origin.name) + ("" if weights else TEXT_ONLY)
-        try:
-            with self._staging(key, report) as staging:
-                if model := self.find_current(origin, weights=weights):
-                    return model
-                stamp = origin.stamp()
-                manifest = import_model(
-                    origin.files(),
-                    staging,
-                    weights=weights,
-                    shard_bytes=self._shard_bytes,
-                    on_progress=report,
-                )
-                if origin.stamp() != stamp:
-                    raise TunetabError(f"{origin.name} changed during its import. Try again.")
-                self._commit(key, staging, manifest, stamp)
-        except OSError as error:
-            raise TunetabError(
-                f"{origin.name} could not be imported into {self.home}: {error}. "
-                "TUNETAB_HOME chooses another folder."
-            ) from error
+        with self._staging(key, origin.name, report) as staging:
+            if model := self.find_current(origin, weights=weights):
+                return model
+            stamp = origin.stamp()
+            manifest = import_model(
+                origin.files(),
+                staging,
+                weights=weights,
+                shard_bytes=self._shard_bytes,
+                on_progress=report,
+            )
+            if origin.stamp() != stamp:
+                raise TunetabError(f"{origin.name} changed during its import. Try again.")
+            self._commit(key, staging, manifest, stamp)
         return StoredModel(key=key, manifest=manifest, blobs=self.blobs)
+
+    def open_variant(
+        self,
+        original: StoredModel,
+        quantization: Quantization,
+        *,
+        on_progress: OnProgress | None = None,
+    ) -> StoredModel:
+        """Always made from the model as stored, so its bytes never depend on what came before."""
+        report = on_progress or (lambda done, total: None)
+        plan = plan_for_manifest(original.manifest, quantization)
+        if model := self.find_variant(original, plan):
+            return model
+        key = _variant_key(original, plan)
+        with self._staging(key, original.manifest.name, report) as staging:
+            if model := self.find_variant(original, plan):
+                return model
+            shards, tensors = write_shards(
+                QuantizedSource(original, plan.quantized),
+                staging,
+                shard_bytes=self._shard_bytes,
+                on_progress=report,
+            )
+            manifest = msgspec.structs.replace(original.manifest, shards=shards, tensors=tensors)
+            self._commit(key, staging, manifest, _digest(original.manifest))
+        return StoredModel(key=key, manifest=manifest, blobs=self.blobs)
+
+    def find_variant(self, original: StoredModel, plan: WeightPlan) -> StoredModel | None:
+        """The model in the plan's types, if it is whole and was made from this very import."""
+        if not plan.quantized:
+            return original
+        key = _variant_key(original, plan)
+        if found := self._read_record(key):
+            manifest, stamp = found
+            if stamp == _digest(original.manifest) and self.blobs.has_all(_blobs_of(manifest)):
+                return StoredModel(key=key, manifest=manifest, blobs=self.blobs)
+        return None
 
     def find_current(self, origin: Origin, *, weights: bool = True) -> StoredModel | None:
         """The import of `origin`, if it is whole and up to date."""
@@ -128,11 +193,11 @@ class ModelStore:
         return StoredModel(key=key, manifest=found[0], blobs=self.blobs) if found else None
 
     def models(self) -> list[StoredModel]:
-        """Every model that was imported with its weights."""
+        """Every model that was imported with its weights, as stored."""
         models = []
         for path in sorted(self.home.glob("models/*.json")):
             with suppress(TunetabError):  # one that a newer Tunetab wrote must not hide the rest
-                if model := self.find(path.stem):
+                if "." not in path.stem and (model := self.find(path.stem)):
                     models.append(model)
         return models
 
@@ -166,7 +231,18 @@ class ModelStore:
         return FileLock(self.home / "locks" / name)
 
     @contextmanager
-    def _staging(self, key: str, report: OnProgress) -> Iterator[Path]:
+    def _staging(self, key: str, name: str, report: OnProgress) -> Iterator[Path]:
+        try:
+            with self._locked_folder(key, report) as staging:
+                yield staging
+        except OSError as error:
+            raise TunetabError(
+                f"{name} could not be imported into {self.home}: {error}. "
+                "TUNETAB_HOME chooses another folder."
+            ) from error
+
+    @contextmanager
+    def _locked_folder(self, key: str, report: OnProgress) -> Iterator[Path]:
         for folder in ("models", "blobs", "staging", "locks"):
             (self.home / folder).mkdir(parents=True, exist_ok=True)
         lock = self._lock(key)
@@ -197,9 +273,18 @@ class ModelStore:
         with self._lock("commit"):
             _publish(_Marker(STORE_VERSION), staging, self.home / "store.json")
             for sha256 in {blob.sha256 for blob in _blobs_of(manifest)}:
-                (staging / sha256).replace(self.blobs.path(sha256))
+                if (staging / sha256).exists():  # a variant has its original's tokenizer files
+                    (staging / sha256).replace(self.blobs.path(sha256))
             _publish(record, staging, self.home / "models" / f"{key}.json")
+            self._remove_variants(key, unless_from=manifest)
             self._remove_unused_blobs()
+
+    def _remove_variants(self, key: str, *, unless_from: Manifest) -> None:
+        for path in self.home.glob(f"models/{key}.*.json"):
+            with suppress(TunetabError):  # a newer Tunetab wrote it
+                found = self._read_record(path.stem) if _KEY.fullmatch(path.stem) else None
+                if found and found[1] != _digest(unless_from):
+                    path.unlink()
 
     def _remove_unused_blobs(self) -> None:
         used = set()

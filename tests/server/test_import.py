@@ -144,5 +144,5 @@ def test_a_name_that_is_no_folder_and_no_id_is_refused(store, name, tmp_path, mo
 
 
 def test_a_file_is_refused_with_advice(store, folder):
-    with pytest.raises(TunetabError, match="Give the folder"):
+    with pytest.raises(TunetabError, match="the folder that holds"):
         store.open(folder / "model.safetensors")

@@ -148,7 +148,7 @@ def test_bad_values_are_named(key, value):
         ("network.rank", "is called network.linear"),
         ("save.zzz", "save has: save_every, max_step_saves_to_keep"),
         ("train.lr.x", "Unknown setting"),
-        ("model.quantize", "not supported yet"),
+        ("train.ema_config", "not supported yet"),
     ],
 )
 def test_unknown_keys_get_advice(key, advice):

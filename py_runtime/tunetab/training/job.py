@@ -9,6 +9,7 @@ import yaml
 from msgspec import Meta
 
 from tunetab.errors import TunetabError
+from tunetab.formats.quantization.settings import Quantization
 from tunetab.formats.settings import Settings, read_settings
 from tunetab.formats.settings import with_settings as with_settings  # noqa: PLC0414
 
@@ -33,10 +34,8 @@ def _refusals(*, later: str = "", images: str = "") -> dict[str, str]:
     }
 
 
-class ModelSettings(Settings, frozen=True, kw_only=True):
-    refused_keys: ClassVar[Mapping[str, str]] = _refusals(
-        later="quantize quantize_te quantize_kwargs", images="is_flux is_lumina2"
-    )
+class ModelSettings(Quantization, frozen=True, kw_only=True):
+    refused_keys: ClassVar[Mapping[str, str]] = _refusals(images="is_flux is_lumina2")
 
     name_or_path: Name = DEFAULT_MODEL
 

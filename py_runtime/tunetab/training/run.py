@@ -74,7 +74,8 @@ class TrainingRun:
         checkpoint, settings = prepared.resumed_from, prepared.process.train
         if checkpoint is not None and checkpoint.base_fingerprint != model.fingerprint:
             raise cannot_resume(
-                f"the model {model.name} is not the {checkpoint.base_model} that it started on"
+                f"the model {model.name} is not the {checkpoint.base_model} that it started on, "
+                "or its quantize settings have changed"
             )
         lengths = sorted(len(sample.input_ids) for sample in prepared.data.training)
         limit_gib = settings.memory_limit_gib

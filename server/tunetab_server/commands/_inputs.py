@@ -10,10 +10,13 @@ from tunetab.errors import TunetabError
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import CONFIG_FILE, WEIGHTS_FILE, LoraWeights, read_peft
+from tunetab.formats.quantization.quantize import QUANTIZERS
+from tunetab.formats.quantization.settings import Quantization, QuantizeKwargs
 from tunetab.models.model import Model, load_model
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, read_dataset
 from tunetab.training.job import Process
+from tunetab_server.importing.locate import locate
 from tunetab_server.progress import Progress
 from tunetab_server.store import ModelStore
 
@@ -28,6 +31,35 @@ def add_set_option(parser: argparse.ArgumentParser, *, example: str) -> None:
         dest="assignments",
         metavar="KEY=VALUE",
         help=f"change a setting, as in {example}; may be repeated",
+    )
+
+
+def add_quantize_options(parser: argparse.ArgumentParser) -> None:
+    choices = ", ".join(["false", "true", *QUANTIZERS])
+    parser.add_argument(
+        "--quantize",
+        nargs="?",
+        const="true",
+        metavar="TYPE",
+        help=f"the type of the weights: {choices} (default: small models as stored, others q8_0)",
+    )
+    parser.add_argument(
+        "--quantize-te", metavar="TYPE", help="that of the embedding (default: as the rest)"
+    )
+    parser.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="leave these tensors as stored, as in down_proj or layers.0; may be repeated",
+    )
+
+
+def read_quantize_options(args: argparse.Namespace) -> Quantization:
+    return Quantization(
+        quantize=args.quantize,
+        quantize_te=args.quantize_te,
+        quantize_kwargs=QuantizeKwargs(exclude=tuple(args.exclude)),
     )
 
 
@@ -84,8 +116,20 @@ async def read_examples(path: Path, data: bytes, source: ModelSource, process: P
         )
 
 
+def open_with_weights(name_or_path: str, quantization: Quantization) -> ModelSource:
+    store = ModelStore()
+    plan = store.plan(locate(name_or_path), quantization)
+    if plan.quantized:
+        types = " and ".join(sorted(set(plan.quantized.values())))
+        tell(f"Weights: {plan.size / 1e6:,.1f} MB, quantised to {types}")
+    with Progress("Importing the model") as importing, Progress("Quantising") as quantizing:
+        return store.open(
+            name_or_path, importing, quantization=quantization, on_quantizing=quantizing
+        )
+
+
 @asynccontextmanager
-async def loaded_model(name_or_path: str) -> AsyncIterator[Model]:
+async def loaded_model(name_or_path: str, quantization: Quantization) -> AsyncIterator[Model]:
     # Imported here so that `data` runs where wgpu's library does not load.
     from tunetab.gpu.native import open_native_device
 
@@ -93,8 +137,7 @@ async def loaded_model(name_or_path: str) -> AsyncIterator[Model]:
     try:
         slow = " (a software adapter, so this will be slow)" if device.adapter.software else ""
         tell(f"Device: {device.adapter.name}{slow}")
-        with Progress("Importing the model") as progress:
-            source = ModelStore().open(name_or_path, on_progress=progress)
+        source = open_with_weights(name_or_path, quantization)
         with Progress("Loading the model") as progress:
             model = await load_model(device, source, on_progress=progress)
         try:

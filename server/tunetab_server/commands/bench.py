@@ -12,10 +12,10 @@ from tunetab.benchmark.training import Workload
 from tunetab.formats.manifest import ModelSource
 from tunetab.formats.settings import with_settings
 from tunetab.gpu.device import describe_bytes
+from tunetab.models.config import read_config
+from tunetab.models.weight_plan import plan_weights
 from tunetab_server.commands import _inputs as inputs
-from tunetab_server.progress import Progress
 from tunetab_server.remote_tab import RemoteTab
-from tunetab_server.store import ModelStore
 
 HELP = "measure training speed and memory on this machine's GPU"
 
@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="smollm2-135m",
         help="a published model's dimensions, with random weights (default: %(default)s)",
     )
+    inputs.add_quantize_options(parser)
     inputs.add_set_option(parser, example="length=2048")
     parser.add_argument(
         "--browser",
@@ -49,15 +50,18 @@ def run(args: argparse.Namespace) -> None:
     request = Request(
         name=args.shape, config=SHAPES[args.shape], settings=settings, profile=args.profile
     )
+    quantization = inputs.read_quantize_options(args)
     source = None
     if args.model:
-        with Progress("Importing the model") as progress:
-            source = ModelStore().open(args.model, on_progress=progress)
+        source = inputs.open_with_weights(args.model, quantization)
         manifest = source.manifest
         types = {name: entry.dtype for name, entry in manifest.tensors.items()}
         request = msgspec.structs.replace(
             request, name=manifest.name, config=manifest.config, types=types
         )
+    else:
+        plan = plan_weights(read_config(request.config), quantization)
+        request = msgspec.structs.replace(request, types=plan.quantized)
 
     inputs.tell(f"Measuring {request.name}...")
     if args.browser:

@@ -22,6 +22,7 @@ HELP = "answer a prompt on this machine's GPU"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="M", help=inputs.MODEL_HELP)
+    inputs.add_quantize_options(parser)
     parser.add_argument(
         "--adapter", type=Path, metavar="DIR", help="a PEFT adapter's folder, or a checkpoint file"
     )
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> None:
 
 async def _generate(args: argparse.Namespace) -> None:
     params = with_settings(CompletionParams(), inputs.read_assignments(args.assignments))
+    quantization = inputs.read_quantize_options(args)
     weights = inputs.read_adapter(args.adapter) if args.adapter else None
     source = inputs.open_without_weights(args.model)
     config = read_config(source.manifest.config)
@@ -60,7 +62,7 @@ async def _generate(args: argparse.Namespace) -> None:
     room = DEFAULT_CONTEXT if params.n_predict == -1 else params.n_predict
     n_ctx = args.n_ctx or min(len(ids) + room, config.max_positions)
 
-    async with inputs.loaded_model(args.model) as model:
+    async with inputs.loaded_model(args.model, quantization) as model:
         with ExitStack() as cleanup:
             adapter = await Adapter.create(model, weights) if weights else None
             if adapter is not None:

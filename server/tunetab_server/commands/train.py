@@ -88,7 +88,7 @@ async def _train(process: Process, folder: RunFolder, *, resume: bool) -> Finish
 
     with folder.locked():
         await folder.refuse_overwriting(resume=resume)  # another run may have just ended
-        async with inputs.loaded_model(process.model.name_or_path) as model:
+        async with inputs.loaded_model(process.model.name_or_path, process.model) as model:
             training = await TrainingRun.from_prepared(model, prepared)
             try:
                 write_atomically(folder.job, write_job(_with_absolute_paths(process, folder)))

@@ -33,7 +33,7 @@ def import_model(
         )
     elif weights:
         raise TunetabError(f"{files.name} is not a model: it has no {CONFIG_FILE}.")
-    source = _open_tensors(files, read_config(config).weight_shapes()) if weights else None
+    source = open_tensors(files, read_config(config).weight_shapes()) if weights else None
 
     text_files = {}
     for name in TEXT_FILES:
@@ -56,7 +56,7 @@ def import_model(
     )
 
 
-def _open_tensors(files: ModelFiles, shapes: dict[str, tuple[int, ...]]) -> TensorSource:
+def open_tensors(files: ModelFiles, shapes: dict[str, tuple[int, ...]]) -> TensorSource:
     if isinstance(files, HoldsTensors):
         return files.tensors(shapes)
     return SafetensorsSource(files, shapes)

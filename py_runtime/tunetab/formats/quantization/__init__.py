@@ -1,0 +1,1 @@
+"""Makes quantised weights, in the block types of GGUF."""

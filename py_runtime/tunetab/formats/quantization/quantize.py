@@ -1,0 +1,37 @@
+"""Values to the bytes of a quantised type."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tunetab.errors import TunetabError
+from tunetab.formats.manifest import WeightType
+from tunetab.formats.quantization.groups import Bytes, Floats
+from tunetab.formats.quantization.q4_k import quantize_q4_k
+from tunetab.formats.quantization.symmetric import quantize_q5_0, quantize_q8_0
+
+QUANTIZERS: dict[WeightType, Callable[[Floats], Bytes]] = {
+    "q8_0": quantize_q8_0,
+    "q5_0": quantize_q5_0,
+    "q4_k": quantize_q4_k,
+}
+# A search passes over its values hundreds of times, so they have to stay in the cache. With fewer,
+# threads would spend their time handing each other the interpreter's lock.
+_CHUNK_VALUES = 1 << 17
+# Keeps every scale within f16.
+_LARGEST_VALUE = 65504.0
+
+
+def quantize(values: Floats, dtype: WeightType, *, name: str = "The tensor") -> bytes:
+    """`values` are a whole number of blocks, in row-major order."""
+    flat = values.reshape(-1)
+    chunks = []
+    for start in range(0, flat.size, _CHUNK_VALUES):
+        chunk = flat[start : start + _CHUNK_VALUES]
+        if not (largest := np.abs(chunk).max()) <= _LARGEST_VALUE:
+            raise TunetabError(
+                f"{name} holds a value of size {largest:g}, which {dtype} cannot store. "
+                "The checkpoint may be damaged."
+            )
+        chunks.append(QUANTIZERS[dtype](chunk).tobytes())
+    return b"".join(chunks)
