@@ -1,0 +1,85 @@
+"""The tokens that a state allows, found by walking the whole vocabulary's trie a level at a time."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunetab.generation.grammar.automaton import DEAD, Automaton
+from tunetab.generation.grammar.vocabulary import Indices, Vocabulary
+
+_CACHED_MASKS = 256  # One bit for each token.
+_CACHED_ROWS = 8192  # 256 integers each.
+_UNKNOWN = -1
+
+
+class Masks:
+    """Keeps the automaton's transitions as a table, with a row for each state that a walk met."""
+
+    def __init__(self, automaton: Automaton, vocabulary: Vocabulary) -> None:
+        self.automaton, self.vocabulary = automaton, vocabulary
+        self._packed: dict[int, NDArray[np.uint8]] = {}  # Least recently used first.
+        self._forget_rows()
+
+    def of(self, state: int) -> NDArray[np.bool_]:
+        packed = self._packed.pop(state, None)
+        if packed is None:
+            packed = np.packbits(self._walk(state))
+            if len(self._packed) == _CACHED_MASKS:
+                del self._packed[next(iter(self._packed))]
+        self._packed[state] = packed
+        return np.unpackbits(packed, count=self.vocabulary.size).view(np.bool_)
+
+    def _walk(self, state: int) -> NDArray[np.bool_]:
+        if len(self._states) > _CACHED_ROWS:
+            self._forget_rows()
+        self.automaton.renew_budget()
+        trie = self.vocabulary.trie
+        allowed = np.zeros(self.vocabulary.size + 1, np.bool_)  # The last stands for "no token".
+        nodes, offsets = np.zeros(1, np.intp), np.full(1, self._offset(state), np.intp)
+        while nodes.size:
+            children, counts = trie.children(nodes)
+            targets = self._look_up(np.repeat(offsets, counts) + trie.byte.take(children))
+            alive = np.flatnonzero(targets != 0)
+            nodes, offsets = children.take(alive), targets.take(alive)
+            allowed[trie.token.take(nodes)] = True
+        allowed[trie.twins] = allowed[trie.originals]
+        allowed[list(self.vocabulary.stop_ids)] = self.automaton.complete[state]
+        return allowed[:-1]
+
+    def _look_up(self, cells: Indices) -> Indices:
+        targets = self._table.take(cells)
+        if targets.size and targets.min() == _UNKNOWN:
+            for row in np.flatnonzero(np.bincount(cells[targets == _UNKNOWN] >> 8)).tolist():
+                self._fill(row)
+            targets = self._table.take(cells)
+        return targets
+
+    def _fill(self, row: int) -> None:
+        edges = self.automaton.edges(self._states[row])
+        cells = np.zeros(256, np.intp)
+        for byte_set, target in edges:
+            if target != DEAD:
+                cells[_members(byte_set)] = self._offset(target)
+        self._table[row << 8 : row + 1 << 8] = cells
+
+    def _offset(self, state: int) -> int:
+        offset = self._offsets.get(state)
+        if offset is None:
+            offset = self._offsets[state] = len(self._states) << 8
+            self._states.append(state)
+            if offset == len(self._table):
+                self._table = np.concatenate([self._table, np.full_like(self._table, _UNKNOWN)])
+        return offset
+
+    def _forget_rows(self) -> None:
+        # table[offset of a state's row + byte] is the offset of the next state's row; DEAD's is 0.
+        self._table: Indices = np.zeros(256, np.intp)
+        self._states = [DEAD]
+        self._offsets = {DEAD: 0}
+
+
+@lru_cache(1024)
+def _members(byte_set: int) -> Indices:
+    packed = np.frombuffer(byte_set.to_bytes(32, "little"), np.uint8)
+    return np.flatnonzero(np.unpackbits(packed, bitorder="little"))
