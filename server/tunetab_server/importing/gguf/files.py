@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,9 +21,15 @@ class GgufFiles:
         self.revision = None
         self._header = read_header(path)
         self._config = make_config(self._header)
-        self._contents = make_text_files(self._header)
-        self._contents[CONFIG_FILE] = msgspec.json.encode(self._config)
-        self.names = frozenset(self._contents)
+
+    @cached_property
+    def _contents(self) -> dict[str, bytes]:
+        """A large tokenizer takes seconds to build, and planning the weights does not need it."""
+        return make_text_files(self._header) | {CONFIG_FILE: msgspec.json.encode(self._config)}
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset(self._contents)
 
     def size(self, name: str) -> int:
         return len(self._contents[name])
