@@ -15,14 +15,15 @@ from tiny_tokenizer import save_tiny_tokenizer
 
 @pytest.fixture(scope="session")
 def serve(tmp_path_factory):
-    """`with serve(folder) as url` offers that model from an empty store."""
+    """`with serve(*options) as url`, from an empty store. The Hub is only its local cache."""
 
     @contextmanager
-    def running(folder):
+    def running(*options):
         command = [Path(sysconfig.get_path("scripts"), "tunetab"), "--port", "0", "--no-open"]
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("TUNETAB_HOME", str(tmp_path_factory.mktemp("home")))
-            process = subprocess.Popen([*command, "--model", folder], stdout=subprocess.PIPE)
+            patch.setenv("HF_HUB_OFFLINE", "1")
+            process = subprocess.Popen([*command, *options], stdout=subprocess.PIPE)
         with process:
             try:
                 yield process.stdout.readline().decode().split()[-1]
@@ -35,7 +36,7 @@ def serve(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tiny_url(serve, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model") / "tiny"
-    with serve(save_tiny_tokenizer(save_tiny_model(folder))) as url:
+    with serve("--model", save_tiny_tokenizer(save_tiny_model(folder))) as url:
         yield url
 
 

@@ -76,7 +76,7 @@ def chat_both_ways(user):
 
 
 def test_a_newcomer_trains_chats_and_downloads(user, serve, smollm2, store, native, tmp_path):
-    with serve(smollm2) as url:
+    with serve() as url:
         train_with_a_reload(user.open(url))
         tuned, base = chat_both_ways(user)
         with zipfile.ZipFile(user.download().path()) as archive:
@@ -85,6 +85,7 @@ def test_a_newcomer_trains_chats_and_downloads(user, serve, smollm2, store, nati
         user.page.close()
 
     folder = tmp_path / "my-adapter"
+    assert 'from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")' in code
     assert f'from_pretrained(base, "{folder.name}")' in code
     reference = transformers.AutoModelForCausalLM.from_pretrained(smollm2, dtype=torch.float32)
     linear_modules = sum(isinstance(x, torch.nn.Linear) for x in reference.model.modules())

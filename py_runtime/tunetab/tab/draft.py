@@ -68,13 +68,13 @@ class Draft:
             case commands.DownloadModel():
                 await self._prepare_model(download=True)
             case commands.ChooseFile(name):
-                self._file = _File(name, attachment)
-                await self._check_data()
+                await self._choose(_File(name, attachment))
             case commands.ChooseExample(key):
                 example = BUNDLED[key]
                 prompts = tuple(example.try_prompts)
-                self._file = _File(example.title, example.read(), example.description, prompts)
-                await self._check_data()
+                await self._choose(
+                    _File(example.title, example.read(), example.description, prompts)
+                )
             case commands.ChangeSettings(form):
                 await self._change_settings(form)
             case commands.UsePreset(short):
@@ -108,6 +108,11 @@ class Draft:
 
     def _read_form(self) -> tuple[Process, dict[str, str]]:
         return read_form(self._form, software=self._software)
+
+    async def _choose(self, file: _File) -> None:
+        self._file, self._dataset = file, None
+        self._show_data()
+        await self._check_data()
 
     async def _use_preset(self, *, short: bool) -> None:
         form = SHORT if short else FULL
@@ -150,7 +155,6 @@ class Draft:
         self._data_area.clear()
         process, problems = self._read_form()
         if self._file and self._prepared and "max_length" not in problems:
-            self._show_data()
             with self._data_area.reporting():
                 try:
                     self._dataset = read_dataset(

@@ -43,9 +43,12 @@ def usage(record: RunRecord) -> str:
 
 
 def zip_adapter(checkpoint: Checkpoint, *, folder: str) -> bytes:
+    files = write_peft(
+        checkpoint.adapter, base_model=checkpoint.base_model, nested=checkpoint.base_nested
+    )
     packed = io.BytesIO()
     # Stored, not deflated: floats hardly compress.
     with zipfile.ZipFile(packed, "w") as archive:
-        for name, data in write_peft(checkpoint.adapter, base_model=checkpoint.base_model).items():
+        for name, data in files.items():
             archive.writestr(f"{folder}/{name}", data)
     return packed.getvalue()
