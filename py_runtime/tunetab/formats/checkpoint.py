@@ -38,12 +38,14 @@ class _State(msgspec.Struct):
     alpha: float
     rslora: bool
     run: dict[str, Any]
+    base_nested: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
     base_model: str
     base_fingerprint: str
+    base_nested: bool = False  # for write_peft
     step: int
     adapter: LoraWeights
     first_moments: Pairs  # keyed and shaped as adapter.pairs
@@ -66,6 +68,7 @@ class Checkpoint:
         state = _State(
             base_model=self.base_model,
             base_fingerprint=self.base_fingerprint,
+            base_nested=self.base_nested,
             step=self.step,
             rank=self.adapter.rank,
             alpha=self.adapter.alpha,
@@ -95,6 +98,7 @@ class Checkpoint:
         return cls(
             base_model=state.base_model,
             base_fingerprint=state.base_fingerprint,
+            base_nested=state.base_nested,
             step=state.step,
             adapter=LoraWeights(
                 rank=state.rank, alpha=state.alpha, rslora=state.rslora, pairs=pairs

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
-from tunetab.formats.names import text_only_name
+from tunetab.formats.names import nested_name, text_only_name
 from tunetab.formats.safetensors import read_tensors, write_tensors
 
 CONFIG_FILE = "adapter_config.json"
@@ -118,9 +118,10 @@ def require_finite(tensors: Mapping[str, Matrix]) -> None:
             raise TunetabError(f"{key} holds NaN or infinite values.")
 
 
-def write_peft(weights: LoraWeights, *, base_model: str) -> dict[str, bytes]:
-    """The files of an adapter folder, by name."""
-    pairs = pairs_to_tensors(weights.pairs)
+def write_peft(weights: LoraWeights, *, base_model: str, nested: bool = False) -> dict[str, bytes]:
+    """The files of an adapter folder, by name. `nested` suits a multimodal class."""
+    modules = {nested_name(path) if nested else path: x for path, x in weights.pairs.items()}
+    pairs = pairs_to_tensors(modules)
     tensors = {key: matrix.astype(np.float32, copy=False) for key, matrix in pairs.items()}
     require_finite(tensors)
     config = {
@@ -133,7 +134,8 @@ def write_peft(weights: LoraWeights, *, base_model: str) -> dict[str, bytes]:
         "lora_dropout": 0.0,
         "bias": "none",
         "inference_mode": True,
-        **_describe_targets(list(weights.pairs)),
+        # Short names would select the vision tower's modules too.
+        **({"target_modules": list(modules)} if nested else _describe_targets(list(modules))),
     }
     return {
         CONFIG_FILE: (json.dumps(config, indent=2) + "\n").encode(),

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.manifest import Manifest, ModelSource, TensorEntry, packed_size
+from tunetab.formats.names import loads_nested
 from tunetab.gpu.device import Binding, Device, describe_bytes
 from tunetab.graph.allocation import Allocation
 from tunetab.graph.tensor import Tensor, round_up
@@ -23,6 +24,7 @@ class Model:
         self.device = device
         self.name = manifest.name
         self.fingerprint = manifest.fingerprint
+        self.nested = loads_nested(manifest.config)
         self.config = read_config(manifest.config)
         self.memory = Allocation(device)
         self._entries = manifest.tensors

@@ -253,6 +253,7 @@ class Trainer:
         return Checkpoint(
             base_model=self.model.name,
             base_fingerprint=self.model.fingerprint,
+            base_nested=self.model.nested,
             step=self.step_count,
             adapter=await self.adapter.read(),
             first_moments=await self.adapter.read_banks(self._state.first_moments),
@@ -284,7 +285,8 @@ class Trainer:
 
     async def export_adapter(self) -> dict[str, bytes]:
         """The files of a PEFT adapter folder, by name."""
-        return write_peft(await self.adapter.read(), base_model=self.model.name)
+        weights = await self.adapter.read()
+        return write_peft(weights, base_model=self.model.name, nested=self.model.nested)
 
     def dispose(self) -> None:
         """Frees the trainer's GPU memory, its adapter's included. The model stays loaded."""
