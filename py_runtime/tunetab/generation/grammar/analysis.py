@@ -71,7 +71,8 @@ class Analysis:
 
     def _left_recursion(self, cycle: list[int]) -> TunetabError:
         names = [self._rule_names[index] for index in cycle if index in self._rule_names]
+        loop = " -> ".join([*names, names[0]])
         return TunetabError(
-            f"The grammar has left recursion that cannot be matched: {' -> '.join([*names, names[0]])}"
-            " comes back to its start with no text read. Write the repetition with * or +."
+            f"The grammar has left recursion that cannot be matched: {loop} comes back to its "
+            "start with no text read. Write the repetition with * or +."
         )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 from tunetab.generation.grammar.expressions import UNBOUNDED
@@ -40,7 +41,6 @@ class Constraints:
             tag = schema.keywords.get("discriminator", {}).get("propertyName")
             if isinstance(tag, str):
                 self.required[tag] = None
-        self.values = self._listed_values()
 
     def all(self, keyword: str) -> list[Any]:
         return [schema.keywords[keyword] for schema in self.schemas if keyword in schema.keywords]
@@ -54,7 +54,9 @@ class Constraints:
     def choosing(self, fork: Fork, option: Schema) -> "Constraints":
         return Constraints([*self.schemas, option], self.taken | {fork})
 
-    def _listed_values(self) -> dict[Hashable, Any] | None:
+    @cached_property
+    def values(self) -> dict[Hashable, Any] | None:
+        """Those of the right type that every `enum` and `const` lists, if there is any."""
         lists = [
             {_identity(v): v for v in values} for values in self.all("const") + self.all("enum")
         ]
@@ -83,22 +85,18 @@ class Constraints:
 
     def of_property(self, name: str | None) -> "Constraints":
         """None stands for any name that no schema lists."""
-        return Constraints(
-            inner
-            for keywords in (schema.keywords for schema in self.schemas)
-            if (
-                inner := keywords.get("properties", {}).get(
-                    name, keywords.get("additionalProperties")
-                )
-            )
+        inner = (
+            s.keywords.get("properties", {}).get(name, s.keywords.get("additionalProperties"))
+            for s in self.schemas
         )
+        return Constraints(filter(None, inner))
 
     def of_item(self, index: int) -> "Constraints":
-        return Constraints(
-            inner
-            for keywords in (schema.keywords for schema in self.schemas)
-            if (inner := [*keywords.get("prefixItems", [])[index:], keywords.get("items")][0])
-        )
+        inner = []
+        for schema in self.schemas:
+            leading = schema.keywords.get("prefixItems", [])
+            inner.append(leading[index] if index < len(leading) else schema.keywords.get("items"))
+        return Constraints(filter(None, inner))
 
     def admits_number(self, value: float) -> bool:
         return all(
@@ -142,8 +140,11 @@ class Constraints:
         ]
         return [(b, False) for b in inclusive] + [(b, True) for b in self.all(f"exclusive{name}")]
 
-    def excludes(self, other: "Constraints", depth: int = 0) -> bool:
-        """Whether it is certain that nothing written for these is valid under `other`."""
+    def excludes(self, other: "Constraints", *, depth: int = 0, final: bool = True) -> bool:
+        """Whether it is certain that nothing written for these is valid under `other`.
+
+        `final` is False where a fork further out may still add properties to this value.
+        """
         shared = self._possible_types() & other._possible_types()
         if self.values is not None and other.values is not None:
             return not self.values.keys() & other.values.keys()
@@ -152,8 +153,8 @@ class Constraints:
                 shared.remove(name)
         if shared & {"number", "integer"} and self._numbers_apart(other):
             shared -= {"number", "integer"}
-        if shared == {"object"} and depth < _DISJOINT_DEPTH:
-            return self._objects_apart(other, depth)
+        if shared == {"object"} and self.values is None and depth < _DISJOINT_DEPTH:
+            return self._objects_apart(other, depth, final=final and not self.next_fork())
         return not shared
 
     def _possible_types(self) -> set[str]:
@@ -167,16 +168,12 @@ class Constraints:
             for low, low_excluded in above._bounds(1)
         )
 
-    def _objects_apart(self, other: "Constraints", depth: int) -> bool:
-        if self.values is not None or self.next_fork():
-            # What is written then depends on more than the properties seen here.
-            return False
-        if not self.writes_other_properties() and other.required.keys() - set(
-            self.property_names()
-        ):
+    def _objects_apart(self, other: "Constraints", depth: int, *, final: bool) -> bool:
+        unlisted = other.required.keys() - set(self.property_names())
+        if final and unlisted and not self.writes_other_properties():
             return True
         return any(
-            self.of_property(name).excludes(other.of_property(name), depth + 1)
+            self.of_property(name).excludes(other.of_property(name), depth=depth + 1, final=final)
             for name in self.required | other.required
         )
 

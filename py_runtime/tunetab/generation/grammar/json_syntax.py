@@ -72,19 +72,25 @@ class JsonSyntax:
 
     def string_other_than(self, names: Iterable[str]) -> int:
         """Follows the names' trie until the string leaves it, or ends between two names."""
-        build, taken = self.build, set(names)
+        build = self.build
+        children: list[dict[str, int]] = [{}]  # A node comes before its children.
+        taken = set()
+        for name in names:
+            node = 0
+            for symbol in name:
+                node = children[node].setdefault(symbol, len(children))
+                if node == len(children):
+                    children.append({})
+            taken.add(node)
         anything = build.repeat(self.any_character)
-        prefixes = {name[:end] for name in taken for end in range(len(name) + 1)} | {""}
-        onward: dict[str, dict[str, int]] = {prefix: {} for prefix in prefixes}
-        for prefix in sorted(prefixes, reverse=True):
-            rest = build.choice(
-                NOTHING if prefix in taken else EMPTY,
-                build.sequence(self.character(complement(singles(onward[prefix]))), anything),
-                *(build.sequence(self.character(singles(c)), r) for c, r in onward[prefix].items()),
+        rests: dict[int, int] = {}
+        for node, onward in reversed(list(enumerate(children))):
+            rests[node] = build.choice(
+                NOTHING if node in taken else EMPTY,
+                build.sequence(self.character(complement(singles(onward))), anything),
+                *(build.sequence(self.character(singles(s)), rests[n]) for s, n in onward.items()),
             )
-            if prefix:
-                onward[prefix[:-1]][prefix[-1]] = rest
-        return self.string(rest)
+        return self.string(rests[0])
 
     @cached_property
     def any_number(self) -> int:

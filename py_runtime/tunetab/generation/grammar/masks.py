@@ -1,4 +1,4 @@
-"""The tokens that a state allows, found by walking the whole vocabulary's trie a level at a time."""
+"""The tokens that a state allows, found by walking the vocabulary's trie a level at a time."""
 
 from functools import lru_cache
 

@@ -54,7 +54,7 @@ class Grammar:
 
 
 class Matcher:
-    """Allows the tokens after which the text can still be completed, and a stop token once it is."""
+    """Allows the tokens after which the text can still be completed, and stop tokens once it is."""
 
     def __init__(self, masks: Masks) -> None:
         self._masks, self._automaton, self._vocabulary = masks, masks.automaton, masks.vocabulary

@@ -33,6 +33,7 @@ _GROUP = re.compile(r"\((?:\?:|\?P?<\w+>|(?!\?))")
 _SHORTHAND = re.compile(r"\\([dwsDWS])")
 _HEX_ESCAPE = re.compile(r"x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}")
 _RANGE_DASH = re.compile(r"-(?!\]|\\[dwsDWS])")
+_DISPUTED_COUNTS = re.compile(r"\{(,|[0-9,]*\s)")  # Some engines take these as plain text.
 _FINAL_ANCHOR = re.compile(r"\$(?=\||\Z)")
 
 
@@ -110,6 +111,8 @@ class _Parser(Scanner):
             if depth == 0 and _FINAL_ANCHOR.match(self.text, self.position):
                 break
             piece = self._atom(depth)
+            if _DISPUTED_COUNTS.match(self.text, self.position):
+                raise self.error("a repeat count is written {m}, {m,} or {m,n}, without spaces")
             if counts := self.counts():
                 self.take("?")  # A lazy repeat matches the same strings.
                 piece = piece._replace(low=counts[0], high=counts[1])
@@ -162,8 +165,6 @@ class _Parser(Scanner):
             if low > high:
                 raise self.error("this range runs backwards", position)
             ranges.append((low, high))
-        if r"\s\S" in self.text[start : self.position].replace("\\\\", "_"):
-            ranges += complement([])  # However \s is read, this idiom means any character.
         return complement(ranges) if negated else merged(ranges)
 
     def _character(self) -> int:

@@ -15,7 +15,7 @@ from tunetab.generation.grammar.json_syntax import JsonSyntax
 from tunetab.generation.grammar.pattern import PatternError, compile_pattern
 from tunetab.generation.grammar.schema_document import Schema, read_schema
 
-MAX_RULES = 5_000
+MAX_VISITS = 100_000  # Each time that a schema or a listed value is applied to a value.
 MAX_ONE_OF = 100
 
 _ANY_STRING = Schema("a property name", {"type": ["string"]})
@@ -37,6 +37,7 @@ class _Compiler:
         self._syntax = JsonSyntax(self._build)
         self._rules: dict[Hashable, tuple[int, Constraints]] = {}
         self._undefined: list[tuple[int, Constraints]] = []
+        self._visits = 0
 
     def compile(self, constraints: Constraints) -> Analysis:
         root = self._rule(constraints)
@@ -62,16 +63,21 @@ class _Compiler:
                 return constraints
 
     def _rule(self, constraints: Constraints) -> int:
+        self._visit(len(constraints.schemas))
         if constraints.key not in self._rules:
-            if len(self._rules) == MAX_RULES:
-                raise TunetabError(
-                    f"The JSON Schema is too large: it describes over {MAX_RULES:,} kinds of value, "
-                    "counting each combination of anyOf and oneOf."
-                )
+            self._visit(sum(map(len, constraints.all("enum"))))
             place = constraints.schemas[-1].place if constraints.schemas else "any value"
             self._rules[constraints.key] = (self._build.declare(place), constraints)
             self._undefined.append(self._rules[constraints.key])
         return self._rules[constraints.key][0]
+
+    def _visit(self, count: int) -> None:
+        self._visits += count
+        if self._visits > MAX_VISITS:
+            raise TunetabError(
+                "The JSON Schema is too large: counting each combination of allOf, anyOf and "
+                f"oneOf, it applies over {MAX_VISITS:,} schemas and listed values."
+            )
 
     def _value(self, constraints: Constraints) -> int:
         build, syntax = self._build, self._syntax
@@ -101,6 +107,7 @@ class _Compiler:
 
     def _object(self, constraints: Constraints) -> int:
         syntax, names = self._syntax, constraints.property_names()
+        self._visit(len(names) * len(constraints.schemas))
         members = [
             (name, self._rule(constraints.of_property(name)), name in constraints.required)
             for name in names

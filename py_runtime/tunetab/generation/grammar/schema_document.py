@@ -50,8 +50,8 @@ _WITHOUT_EFFECT = {"uniqueItems": False, "minProperties": 0, "nullable": False}
 class Schema:
     """One schema of the document. In `keywords`, the schemas inside it are Schemas too.
 
-    `false` is an empty list of types, `const` is `enum`'s twin with one value, `$ref` is a member of
-    `allOf`, and the older way to write a tuple is `prefixItems`.
+    `false` becomes an empty list of types, `const` a list of one value, `$ref` a member of `allOf`,
+    and the older way to write a tuple `prefixItems`.
     """
 
     place: str
