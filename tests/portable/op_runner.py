@@ -18,10 +18,17 @@ SPARE_ROWS = 70
 
 @contextmanager
 def using_kernels(device, kernels):
-    """Makes the device pick the "software" or the "gpu" variants. None leaves it to choose."""
+    """Makes the device pick the "software" or the "gpu" variants.
+
+    "baseline" is the latter with no subgroups, and None leaves the device to choose.
+    """
     real = device.adapter
     if kernels:
-        device.adapter = msgspec.structs.replace(real, software=kernels == "software")
+        device.adapter = msgspec.structs.replace(
+            real,
+            software=kernels == "software",
+            subgroup_size=0 if kernels == "baseline" else real.subgroup_size,
+        )
     try:
         yield
     finally:

@@ -5,9 +5,9 @@ A weight's `values` give only its shape: the test decodes its bytes with the `gg
 
 import numpy as np
 
-from portable.op_cases import Case, Operand
+from portable.case_parts import Case, Operand
 from tunetab.formats.manifest import BLOCKS
-from tunetab.ops.linear import linear
+from tunetab.ops.linear import Layer, linear
 from tunetab.ops.rows import Table, look_up
 
 # Where a block has its f16 scales, in bytes.
@@ -51,4 +51,6 @@ def make_weight_case(name):
         )
     x = random.standard_normal((5, width), np.float32)
     operand = Operand(x, role="input") if kind == "product" else Operand(x[:1], "whole")
-    return Case(lambda x, w: linear(x, w), lambda x, w: x @ w.T, {"x": operand, "w": weight(76)})
+    return Case(
+        lambda x, w: linear(x, [Layer(w)])[0], lambda x, w: x @ w.T, {"x": operand, "w": weight(76)}
+    )

@@ -1,41 +1,42 @@
 // y = softmax(scale * q k^T) v over each query's span, with a running maximum and sum.
 // A workgroup owns TILE queries of one head (see tiles.wgsl).
-//
-//   q, y [rows, heads * HEAD]     k, v [keys, kv_heads * HEAD]     log_sums [rows, heads]
+// log_sums [rows, heads] is the log of each softmax's denominator.
 
+#include "attention/operands.wgsl"
 #include "attention/tiles.wgsl"
 
-struct Args { rows: u32, heads: u32, kv_heads: u32, window: u32, scale: f32 }
-var<storage, read> q: array<vec4f>;
-var<storage, read> k: array<vec4f>;
-var<storage, read> v: array<vec4f>;
 var<storage, read_write> y: array<vec4f>;
 var<storage, read_write> log_sums: array<f32>;
 
-var<private> head: u32;
-var<private> kv_head: u32;
+fn own_quad(side: u32, row: u32, d: u32) -> vec4f { return q[query_at(row) + d]; }
+fn other_quad(side: u32, row: u32, d: u32) -> vec4f { return key_quad(side, row, d); }
 
-fn own_quad(side: u32, row: u32, d: u32) -> vec4f { return q[(row * args.heads + head) * HEAD + d]; }
-
-fn other_quad(side: u32, row: u32, d: u32) -> vec4f {
-    let at = (row * args.kv_heads + kv_head) * HEAD + d;
-    if side == 0u { return k[at]; }
-    return v[at];
-}
-
-// Leaves the values of the 16 threads that share these own rows at the returned place.
-fn exchange(values: vec4f, thread: u32) -> u32 {
+// The largest, or the sum, over the 16 threads that share these own rows.
+fn across_keys(values: vec4f, thread: u32, largest: bool) -> vec4f {
+    var all_keys = values;
+    #if SHUFFLED
+    @unroll for (var i = 0u; i < 4; i++) {
+        let other = subgroupShuffleXor(all_keys, 1u << i);
+        all_keys = select(all_keys + other, max(all_keys, other), largest);
+    }
+    #endif
+    #if !SHUFFLED
     workgroupBarrier();
-    staged[thread] = values;
+    staged[thread / 16u][0][thread % 16u] = values;
     workgroupBarrier();
-    return thread / 16u * 16u;
+    all_keys = staged[thread / 16u][0][0];
+    @unroll for (var i = 0u; i < 15; i++) {
+        let other = staged[thread / 16u][0][i + 1u];
+        all_keys = select(all_keys + other, max(all_keys, other), largest);
+    }
+    #endif
+    return all_keys;
 }
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) invocation: u32) {
     let thread = invocation % 256u;
-    head = group.x;
-    kv_head = head / (args.heads / args.kv_heads);
+    choose_head(group.x);
     // Late queries have the most keys, so they start first.
     let own = Range((tiles(args.rows, TILE) - 1u - group.y) * TILE, args.rows);
     let span = own_spans(own, thread);
@@ -53,10 +54,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
             scores[j] = select(vec4f(LOWEST), scores[j] * args.scale, seen[j]);
         }
         let before = largest;
-        let at = exchange(max(max(scores[0], scores[1]), max(scores[2], scores[3])), thread);
-        @unroll for (var i = 0u; i < 16; i++) {
-            largest = max(largest, staged[at + i]);
-        }
+        let peaks = max(max(scores[0], scores[1]), max(scores[2], scores[3]));
+        largest = max(largest, across_keys(peaks, thread, true));
         let shrink = exp(before - largest);
         total *= shrink;
         @unroll for (var j = 0u; j < 4; j++) {
@@ -71,17 +70,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
         add_weighted_rows(&sums, scores, 1u, other, thread);
     }
 
-    let at = exchange(total, thread);
-    total = vec4f();
-    @unroll for (var i = 0u; i < 16; i++) {
-        total += staged[at + i];
-    }
+    total = across_keys(total, thread, false);
     @unroll for (var i = 0u; i < 4; i++) {
-        let row = own.first + thread / 16u * 4u + i;
+        let row = own.first + own_offset(thread, i);
         if row < args.rows {
             @unroll for (var c = 0u; c < OUTPUTS; c++) {
                 let d = thread % 16u + 16u * c;
-                if d < HEAD { y[(row * args.heads + head) * HEAD + d] = sums[c][i] / total[i]; }
+                if d < HEAD { y[query_at(row) + d] = sums[c][i] / total[i]; }
             }
             if thread % 16u == 0u { log_sums[row * args.heads + head] = largest[i] + log(total[i]); }
         }

@@ -1,47 +1,62 @@
-// One query against a block of 64 cached keys: a workgroup for each head and block, so that a
-// long context fills the GPU. A thread scores one key, then sums one quad of the values.
+// Decoding: one query against a block of its cached keys. There is a workgroup for each head, block
+// and row, so that a long context fills the GPU. LANES threads score each key; then the threads
+// split the block's keys and the head's quads among them to sum the values.
 //
-//   q [1, heads * HEAD]     k, v [keys, kv_heads * HEAD]
-//   partial [blocks, heads, HEAD + 1]: the weighted values, then (largest score, sum of weights)
+//   partial [rows, blocks, heads, HEAD + 1]: the weighted values, then (largest score, their weight)
 
-#include "attention/spans.wgsl"
+#include "attention/operands.wgsl"
+#include "lib/lanes.wgsl"
 
-struct Args { heads: u32, kv_heads: u32, window: u32, scale: f32 }
-var<storage, read> q: array<vec4f>;
-var<storage, read> k: array<vec4f>;
-var<storage, read> v: array<vec4f>;
 var<storage, read_write> partial: array<vec4f>;
 
-var<workgroup> scores: array<f32, 64>;
+const BLOCK = THREADS / LANES;
+const PARTS = min(THREADS / HEAD, BLOCK);
+const KEYS_A_PART = (BLOCK + PARTS - 1u) / PARTS;
 
-@compute @workgroup_size(64)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let head = group.x;
-    let first = span_of(0u).x + 64u * group.y;
-    if first >= span_of(0u).y { return; }
-    let count = min(64u, span_of(0u).y - first);
-    let stride = args.kv_heads * HEAD;
-    let start = first * stride + head / (args.heads / args.kv_heads) * HEAD;
+var<workgroup> scores: array<f32, BLOCK>;
+var<workgroup> part_sums: array<vec4f, THREADS>;
 
-    if thread < count {
-        var products = vec4f();
-        for (var d = 0u; d < HEAD; d++) {
-            products = fma(q[head * HEAD + d], k[start + thread * stride + d], products);
-        }
-        scores[thread] = sum4(products) * args.scale;
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(num_workgroups) groups: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    choose_head(group.x);
+    let span = span_of(group.z);
+    let first = span.x + BLOCK * group.y;
+    if first >= span.y { return; }
+
+    let key = first + thread / LANES;
+    var products = vec4f();
+    for (var d = thread % LANES; d < HEAD; d += LANES) {
+        products = fma(q[query_at(group.z) + d], key_quad(0u, min(key, span.y - 1u), d), products);
     }
+    let score = lane_sum(sum4(products), thread) * args.scale;
+    if thread % LANES == 0u { scores[thread / LANES] = select(LOWEST, score, key < span.y); }
     workgroupBarrier();
-    if thread >= HEAD { return; }
+
     var largest = LOWEST;
-    for (var i = 0u; i < count; i++) { largest = max(largest, scores[i]); }
-    var total = 0.0;
+    for (var i = 0u; i < BLOCK; i++) { largest = max(largest, scores[i]); }
+    let d = thread % HEAD;
     var sum = vec4f();
-    for (var i = 0u; i < count; i++) {
-        let weight = exp(scores[i] - largest);
-        total += weight;
-        sum += weight * v[start + i * stride + thread];
+    if thread / HEAD < PARTS {
+        for (var n = 0u; n < KEYS_A_PART; n++) {
+            let i = n * PARTS + thread / HEAD;
+            let weight = select(0.0, exp(scores[min(i, BLOCK - 1u)] - largest), i < BLOCK);
+            sum += weight * key_quad(1u, min(first + i, span.y - 1u), d);
+        }
     }
-    let at = (group.y * args.heads + head) * (HEAD + 1u);
-    partial[at + thread] = sum;
-    if thread == 0u { partial[at + HEAD] = vec4f(largest, total, 0.0, 0.0); }
+    part_sums[thread] = sum;
+    workgroupBarrier();
+
+    let at = ((group.z * groups.y + group.y) * args.heads + head) * (HEAD + 1u);
+    if thread < HEAD {
+        for (var part = 1u; part < PARTS; part++) { sum += part_sums[part * HEAD + d]; }
+        partial[at + d] = sum;
+    } else if thread == THREADS - 1u {
+        var total = 0.0;
+        for (var i = 0u; i < BLOCK; i++) { total += exp(scores[i] - largest); }
+        partial[at + HEAD] = vec4f(largest, total, 0.0, 0.0);
+    }
 }

@@ -1,12 +1,10 @@
-// What the attention kernels share. A workgroup of 16 x 16 threads owns TILE rows of one head and
-// walks the rows on the other side of the attention, TILE at a time, so no more than a TILE x TILE
-// patch of scores ever exists. Thread (x, y) holds the patch's own rows 4y .. 4y + 3 against its
-// other rows x, x + 16, x + 32, x + 48: a matrix with a column for each other row.
+// What the tiled attention kernels share. A workgroup of 16 x 16 threads owns TILE rows of one head
+// and walks the rows on the other side of the attention, TILE at a time, so no more than a
+// TILE x TILE patch of scores ever exists. Thread (x, y) holds the patch's own rows y + 16 i against
+// its other rows x + 16 j: a matrix with a column for each j.
 //
 // The including kernel defines own_quad(side, row, d) and other_quad(side, row, d), which give
-// quad d of a head's row; side 0 is q or k, and side 1 is dy or v. HEAD counts quads.
-
-#include "attention/spans.wgsl"
+// quad d of a head's row; side 0 is q or k, and side 1 is dy or v.
 
 const TILE = 64u;
 const SLICE = 8u;
@@ -15,8 +13,9 @@ const SLICES = (HEAD + SLICE - 1u) / SLICE;
 const OUTPUTS = (HEAD + 15u) / 16u;
 alias Outputs = array<mat4x4f, OUTPUTS>;
 
-// In turn a slice of both sides' rows, and a patch.
-var<workgroup> staged: array<vec4f, 2u * SLICE * TILE>;
+// In turn a slice of both sides' rows, and a patch. Only one index of a read ever varies, which
+// spares it the bounds check that a sum of offsets would get.
+var<workgroup> staged: array<array<array<vec4f, 16>, 4>, 16>;
 
 // Rows first .. end - 1. Loads past the end repeat the last row, since memory there may hold NaN.
 struct Range { first: u32, end: u32 }
@@ -24,9 +23,8 @@ struct Range { first: u32, end: u32 }
 fn row_of(range: Range, offset: u32) -> u32 { return min(range.first + offset, range.end - 1u); }
 
 fn fetch_slice(side: u32, own: Range, other: Range, slice: u32, thread: u32) -> mat4x4f {
-    let d = slice * SLICE + thread % SLICE;
+    let d = min(slice * SLICE + thread % SLICE, HEAD - 1u);
     let row = thread / SLICE;
-    if d >= HEAD { return mat4x4f(); }
     return mat4x4f(
         own_quad(side, row_of(own, row), d), own_quad(side, row_of(own, row + 32u), d),
         other_quad(side, row_of(other, row), d), other_quad(side, row_of(other, row + 32u), d));
@@ -39,24 +37,22 @@ fn dot_patch(side: u32, own: Range, other: Range, thread: u32) -> mat4x4f {
     var dots = mat4x4f();
     var fetched = fetch_slice(side, own, other, 0u, thread);
     for (var slice = 0u; slice < SLICES; slice++) {
-        // Quad d of row r lies at d * TILE + (r ^ d), which spreads the stores over the banks.
-        let at = thread % SLICE * TILE + ((thread / SLICE) ^ (thread % SLICE));
+        // Quad d of row r lies at [d][r / 16][r % 16 ^ d], which spreads the stores over the banks.
+        let quad = thread % SLICE;
+        let sixteen = thread / SLICE / 16u;
+        let place = (thread / SLICE % 16u) ^ quad;
+        if HEAD % SLICE != 0u && slice * SLICE + quad >= HEAD { fetched = mat4x4f(); }
         workgroupBarrier();
-        staged[at] = fetched[0];
-        staged[at + 32u] = fetched[1];
-        staged[at + SLICE * TILE] = fetched[2];
-        staged[at + SLICE * TILE + 32u] = fetched[3];
+        @unroll for (var i = 0u; i < 4; i++) {
+            staged[i / 2u * SLICE + quad][i % 2u * 2u + sixteen][place] = fetched[i];
+        }
         workgroupBarrier();
         fetched = fetch_slice(side, own, other, slice + 1u, thread);
         @unroll for (var d = 0u; d < SLICE; d++) {
-            var own_rows: mat4x4f;
-            @unroll for (var i = 0u; i < 4; i++) {
-                own_rows[i] = staged[4u * (y ^ (d / 4u)) + (d * TILE + (i ^ (d % 4u)))];
-            }
-            let by_value = transpose(own_rows);
+            let by_value = transpose(mat4x4f(
+                staged[d][0][y ^ d], staged[d][1][y ^ d], staged[d][2][y ^ d], staged[d][3][y ^ d]));
             @unroll for (var j = 0u; j < 4; j++) {
-                let other_row = staged[(x ^ d) + ((SLICE + d) * TILE + 16u * j)];
-                dots[j] = add_product(dots[j], by_value, other_row);
+                dots[j] = add_product(dots[j], by_value, staged[SLICE + d][j][x ^ d]);
             }
         }
     }
@@ -71,27 +67,29 @@ fn add_weighted_rows(
     let y = thread / 16u;
     workgroupBarrier();
     @unroll for (var j = 0u; j < 4; j++) {
-        staged[y * TILE + x + 16u * j] = weights[j];
+        staged[y][j][x ^ (y % 2u)] = weights[j];
     }
     workgroupBarrier();
-    let batches = tiles(min(TILE, other.end - other.first), 8u);
-    for (var batch = 0u; batch < batches; batch++) {
-        @unroll for (var i = 0u; i < 8; i++) {
-            let offset = batch % 8u * 8u + i;
-            let own_weights = staged[y * TILE + offset];
+    let batches = tiles(min(TILE, other.end - other.first), 16u);
+    for (var j = 0u; j < batches; j++) {
+        @unroll for (var i = 0u; i < 16; i++) {
+            let own_weights = staged[y][j][i ^ (y % 2u)];
+            let row = row_of(other, 16u * j + i);
             @unroll for (var c = 0u; c < OUTPUTS; c++) {
-                let values = other_quad(side, row_of(other, offset), min(x + 16u * c, HEAD - 1u));
+                let values = other_quad(side, row, min(x + 16u * c, HEAD - 1u));
                 (*sums)[c] = add_outer((*sums)[c], own_weights, values);
             }
         }
     }
 }
 
+fn own_offset(thread: u32, i: u32) -> u32 { return thread / 16u + 16u * i; }
+
 // The spans of a thread's four own rows: column 0 holds their first keys, and so on.
 fn own_spans(own: Range, thread: u32) -> array<vec4u, 4> {
     var columns: array<vec4u, 4>;
     @unroll for (var i = 0u; i < 4; i++) {
-        let span = span_of(row_of(own, thread / 16u * 4u + i));
+        let span = span_of(row_of(own, own_offset(thread, i)));
         @unroll for (var c = 0u; c < 4; c++) {
             columns[c][i] = span[c];
         }

@@ -1,6 +1,9 @@
 // y = silu(sum over j of kernel[channel, TAPS - 1 - j] * x[row - j]), a causal convolution of each
-// channel that never reaches before position 0. With HISTORY, rows before the first come from a
-// ring of TAPS rows, indexed by position. BACKWARD makes the gradient of x instead.
+// channel that never reaches before position 0. BACKWARD makes the gradient of x instead.
+//
+// places[row] = (_, slot, rows of its sequence before it in x, position). With HISTORY, earlier rows
+// come from a ring of TAPS rows for each slot, indexed by position. If every sequence has a single
+// row, there is a free place in the ring for it, and REMEMBER stores it there.
 //
 // A thread makes ROWS rows of one quad, so that it loads each input once. width counts quads.
 
@@ -9,9 +12,9 @@
 struct Args { rows: u32, width: u32 }
 var<storage, read> x: array<vec4f>;
 var<storage, read> kernel: array<vec4f>;
-var<storage, read> positions: array<u32>;
+var<storage, read> places: array<vec4u>;
 #if HISTORY
-var<storage, read> history: array<vec4f>;
+var<storage, read_write> history: array<vec4f>;
 #endif
 #if BACKWARD
 var<storage, read> dy: array<vec4f>;
@@ -27,6 +30,10 @@ const OUTPUTS = ROWS + REACH;
 const OUTPUTS = ROWS;
 #endif
 const INPUTS = OUTPUTS + REACH;
+
+fn ring_at(place: vec4u, back: u32) -> u32 {
+    return (place.y * TAPS + (place.w - back) % TAPS) * args.width;
+}
 
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3u) {
@@ -45,31 +52,34 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     // inputs[i] is row first + i - REACH.
     var inputs: array<vec4f, INPUTS>;
     @unroll for (var i = 0u; i < INPUTS; i++) {
-        if first + i >= REACH {
-            inputs[i] = x[min(first + i - REACH, args.rows - 1u) * args.width + quad];
-        } else {
-            #if HISTORY
-            inputs[i] = history[(positions[0] + first + i + 1u) % TAPS * args.width + quad];
-            #endif
-        }
+        inputs[i] = x[min(max(first + i, REACH) - REACH, args.rows - 1u) * args.width + quad];
     }
 
     var dx: array<vec4f, INPUTS>;
     @unroll for (var i = 0u; i < OUTPUTS; i++) {
         let row = first + i;
         if row < args.rows {
-            let position = positions[row];
+            let place = places[row];
             var sum = vec4f();
             @unroll for (var j = 0u; j < TAPS; j++) {
-                if j <= position { sum = fma(taps[j], inputs[i + REACH - j], sum); }
+                if j <= place.z {
+                    sum = fma(taps[j], inputs[i + REACH - j], sum);
+                } else if j <= place.w {
+                    #if HISTORY
+                    sum = fma(taps[j], history[ring_at(place, j) + quad], sum);
+                    #endif
+                }
             }
+            #if REMEMBER
+            history[ring_at(place, 0u) + quad] = inputs[i + REACH];
+            #endif
             #if !BACKWARD
             y[row * args.width + quad] = sum * sigmoid(sum);
             #endif
             #if BACKWARD
             let d_sum = dy[row * args.width + quad] * silu_slope(sum);
             @unroll for (var j = 0u; j < TAPS; j++) {
-                if j <= position { dx[i + REACH - j] += taps[j] * d_sum; }
+                if j <= place.z { dx[i + REACH - j] += taps[j] * d_sum; }
             }
             #endif
         }

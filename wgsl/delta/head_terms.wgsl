@@ -30,8 +30,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         let q = qkv[query_at(row, head) + i];
         of_keys += vec3f(dot(q, past_dq[at]), dot(k, past_dk[at]), dot(k, future_dk[at]));
     }
-    let sums = Terms(
-        lane_sum(of_values.x, thread), lane_sum(of_values.y, thread),
-        lane_sum(of_keys.x, thread), lane_sum(of_keys.y, thread), lane_sum(of_keys.z, thread));
+    let first = lane_sums(vec4f(of_values, of_keys.xy), thread);
+    let sums = Terms(first.x, first.y, first.z, first.w, lane_sum(of_keys.z, thread));
     if index < args.count && thread % LANES == 0u { terms[index] = sums; }
 }

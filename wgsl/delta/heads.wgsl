@@ -32,3 +32,7 @@ fn value_at(row: u32, head: u32) -> u32 {
 // In tensors [rows, VALUE_HEADS * VALUE] and [rows, VALUE_HEADS * KEY].
 fn output_at(row: u32, head: u32) -> u32 { return (row * VALUE_HEADS + head) * VALUE; }
 fn key_sum_at(row: u32, head: u32) -> u32 { return (row * VALUE_HEADS + head) * KEY; }
+// A cached state is 4 x 4 blocks, a column for each key: [slots, value heads, VALUE, KEY].
+fn state_at(slot: u32, head: u32, value_quad: u32) -> u32 {
+    return ((slot * VALUE_HEADS + head) * VALUE + value_quad) * KEY;
+}

@@ -32,17 +32,17 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let start = row * args.width;
 
     var state = vec4f(LOWEST, 0.0, 0.0, 0.0);
+    // Lane 0 alone touches `running`, and the lane that owns the target's logit reads it.
+    var target_logit = 0.0;
     if live {
-        if args.first > 0u { state = running[row]; }
+        if args.first > 0u && lane == 0u { state = running[row]; }
         let column = targets[row] - args.first;
-        if column < args.count { state.z = logits[start + column / 4u][column % 4u]; }
+        if column < args.count && column / 4u % LANES == lane {
+            target_logit = logits[start + column / 4u][column % 4u];
+        }
     }
     var peaks = vec4f(state.x);
     for (var i = lane; i < width; i += LANES) { peaks = max(peaks, real_logits(start, i)); }
-    #if SHARED_ROWS
-    // The lanes have read the state and the target's logit before any of them overwrites those.
-    storageBarrier();
-    #endif
     let largest = lane_max(max4(peaks), thread);
 
     var sums = vec4f();
@@ -53,10 +53,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         logits[start + i] = weights;
         #endif
     }
-    let sum = lane_sum(sum4(sums), thread);
+    let own_shrink = select(0.0, exp(state.x - largest), lane == 0u);
+    let shared_values = lane_sums(vec4f(sum4(sums), target_logit, own_shrink, 0.0), thread);
     if !live { return; }
-    let shrink = exp(state.x - largest);
-    if lane == 0u { running[row] = vec4f(largest, state.y * shrink + sum, state.z, 0.0); }
+    let shrink = shared_values.z;
+    if lane == 0u {
+        let total = state.y * shrink + shared_values.x;
+        running[row] = vec4f(largest, total, state.z + shared_values.y, 0.0);
+    }
     #if GRADIENT
     for (var i = row * args.hidden + lane; i < (row + 1u) * args.hidden; i += LANES) {
         expected[i] = select(vec4f(), expected[i] * shrink, args.first > 0u);

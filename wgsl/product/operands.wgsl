@@ -10,7 +10,11 @@
 #include "lib/math.wgsl"
 #include "weights/{FORMAT}.wgsl"
 
-struct Args { rows: u32, depth: u32, columns: u32, rank: u32, addend_step: u32, scale: f32 }
+struct Args {
+    rows: u32, depth: u32, columns: u32, rank: u32, addend_step: u32, scale: f32,
+    // low_rank and y may be some columns of wider tensors, and lift some rows of a taller one.
+    low_rank_first: u32, low_rank_step: u32, y_first: u32, y_step: u32, lift_first: u32,
+}
 var<storage, read> x: array<vec4f>;
 #if LOW_RANK
 var<storage, read> low_rank: array<vec4f>;
@@ -34,8 +38,12 @@ fn oriented(block: mat4x4f) -> mat4x4f {
 }
 
 #if LOW_RANK
+fn low_rank_quad(row: u32, r: u32) -> vec4f {
+    return low_rank[min(row, args.rows - 1u) * args.low_rank_step + args.low_rank_first + r];
+}
+
 fn lift_block(r: u32, n: u32) -> mat4x4f {
-    let at = 4u * r * args.columns + n;
+    let at = 4u * (args.lift_first + r) * args.columns + n;
     let step = args.columns;
     return mat4x4f(lift[at], lift[at + step], lift[at + 2u * step], lift[at + 3u * step]);
 }
@@ -47,6 +55,6 @@ fn store(row: u32, n: u32, sum: vec4f) {
         #if ADDEND
         value += addend[row * args.addend_step + n];
         #endif
-        y[row * args.columns + n] = value;
+        y[row * args.y_step + args.y_first + n] = value;
     }
 }

@@ -15,8 +15,8 @@ fn finish_tile(m: u32, n: u32) {
             let block = lift_block(r, min(n + j * THREADS_X, args.columns - 1u));
             @unroll for (var i = 0u; i < ROW_QUADS; i++) {
                 @unroll for (var c = 0u; c < 4; c++) {
-                    let row = min(4u * (m + i * THREADS_Y) + c, args.rows - 1u);
-                    sums[i][j][c] = add_product(sums[i][j][c], block, low_rank[row * args.rank + r]);
+                    let values = low_rank_quad(4u * (m + i * THREADS_Y) + c, r);
+                    sums[i][j][c] = add_product(sums[i][j][c], block, values);
                 }
             }
         }

@@ -7,13 +7,15 @@
 #include "product/register_tile.wgsl"
 
 // Slices move in blocks of 4 x 4, which a thread can transpose by itself.
+const DEPTH = 4u * DEPTH_QUADS;
 const X_BLOCKS = TILE_ROW_QUADS * DEPTH_QUADS;
 const W_BLOCKS = TILE_COLUMN_QUADS * DEPTH_QUADS;
 const X_LOADS = (X_BLOCKS + THREADS - 1u) / THREADS;
 const W_LOADS = (W_BLOCKS + THREADS - 1u) / THREADS;
 
-var<workgroup> x_slice: array<vec4f, STAGES * 4u * X_BLOCKS>;
-var<workgroup> w_slice: array<vec4f, STAGES * 4u * W_BLOCKS>;
+// [stage][depth][quad of a thread][thread]. As sums of offsets, each read would get a bounds check.
+var<workgroup> x_slice: array<array<array<array<vec4f, THREADS_Y>, ROW_QUADS>, DEPTH>, STAGES>;
+var<workgroup> w_slice: array<array<array<array<vec4f, THREADS_X>, COLUMN_QUADS>, DEPTH>, STAGES>;
 var<private> x_fetched: array<mat4x4f, X_LOADS>;
 var<private> w_fetched: array<array<Packed, 4>, W_LOADS>;
 
@@ -65,9 +67,9 @@ fn stage_slice(first_k: u32, stage: u32, thread: u32) {
             #if RAGGED_DEPTH
             if first_k + block.x >= args.depth { values = mat4x4f(); }
             #endif
-            let at = stage * 4u * X_BLOCKS + swizzled(block.y, block.x);
+            let place = swizzled(block.y % THREADS_Y, block.x);
             @unroll for (var c = 0u; c < 4; c++) {
-                x_slice[at + (4u * block.x + c) * TILE_ROW_QUADS] = values[c];
+                x_slice[stage][4u * block.x + c][block.y / THREADS_Y][place] = values[c];
             }
         }
     }
@@ -79,9 +81,9 @@ fn stage_slice(first_k: u32, stage: u32, thread: u32) {
                 stored[c] = unpack_weights(w_fetched[load][c]);
             }
             let values = oriented(stored);
-            let at = stage * 4u * W_BLOCKS + swizzled(block.y, block.x);
+            let place = swizzled(block.y % THREADS_X, block.x);
             @unroll for (var c = 0u; c < 4; c++) {
-                w_slice[at + (4u * block.x + c) * TILE_COLUMN_QUADS] = values[c];
+                w_slice[stage][4u * block.x + c][block.y / THREADS_X][place] = values[c];
             }
         }
     }
@@ -89,15 +91,13 @@ fn stage_slice(first_k: u32, stage: u32, thread: u32) {
 
 fn multiply_slice(stage: u32, place: vec2u) {
     @unroll for (var k = 0u; k < DEPTH_QUADS; k++) {
-        let x_at = stage * 4u * X_BLOCKS + swizzled(place.y, k);
-        let w_at = stage * 4u * W_BLOCKS + swizzled(place.x, k);
         @unroll for (var c = 0u; c < 4; c++) {
             var w: array<vec4f, COLUMN_QUADS>;
             @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
-                w[j] = w_slice[w_at + ((4u * k + c) * TILE_COLUMN_QUADS + j * THREADS_X)];
+                w[j] = w_slice[stage][4u * k + c][j][swizzled(place.x, k)];
             }
             @unroll for (var i = 0u; i < ROW_QUADS; i++) {
-                let values = x_slice[x_at + ((4u * k + c) * TILE_ROW_QUADS + i * THREADS_Y)];
+                let values = x_slice[stage][4u * k + c][i][swizzled(place.y, k)];
                 @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
                     sums[i][j] = add_outer(sums[i][j], values, w[j]);
                 }

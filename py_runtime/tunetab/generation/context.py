@@ -11,13 +11,12 @@ from tunetab.graph.allocation import read_tensor
 from tunetab.graph.program import Program
 from tunetab.graph.tensor import Variable
 from tunetab.graph.trace import declare_input, declare_output, tracing
-from tunetab.models.cache import Cache
+from tunetab.models.cache import Cache, Piece
 from tunetab.models.decoder import Decoder
-from tunetab.models.layout import Layout, continued_rows
+from tunetab.models.layout import Layout
 from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
 from tunetab.ops.rows import select_rows
-from tunetab.ops.vocabulary import row_logits
 
 _PREFILL_ROWS = 512
 
@@ -83,14 +82,13 @@ class Context:
         if self._adapter_version != self._current_version:
             self._adapter_version = self._current_version
             self.tokens = []
-        device, delta_net = self.model.device, self.model.config.delta_net
-        taps = delta_net.conv_taps if delta_net else 1
+        device = self.model.device
         scale = self._adapter_scale * (self.adapter.scale if self.adapter else 0)
         while len(self.tokens) < len(wanted):
             done = len(self.tokens)
             chunk = wanted[done : done + _PREFILL_ROWS]
             program = await self._program(1 if len(chunk) == 1 else _PREFILL_ROWS, scale != 0)
-            inputs, variables = continued_rows(chunk, done, conv_taps=taps)
+            inputs, variables = self._cache.rows([Piece(0, done, chunk)])
             inputs["last"] = np.array([len(chunk) - 1])
             program.run(inputs, variables | {"adapter_scale": scale})
             # Before the wait, which may be cancelled: a recurrent state has moved on regardless.
@@ -116,10 +114,10 @@ class Context:
                 cache=self._cache,
             )
             with tracing(self.model.device.adapter) as trace:
-                x = decoder(Layout.declare(rows, max_positions=self.n_ctx))
+                x = decoder(Layout.declare(rows, max_positions=self.n_ctx, decoding=rows == 1))
                 if rows > 1:
                     x = select_rows(x, declare_input("last", 1, 1, "u32"))
-                declare_output(row_logits(decoder.final_norm(x), self.model.head))
+                declare_output(decoder.logits(x))
             self._programs[rows, adapted] = await Program.load(self.model.device, trace)
         return self._programs[rows, adapted]
 

@@ -62,13 +62,15 @@ async def open_browser_device(replay: Callable[..., None], *, baseline: bool = F
     names = {name: _camel_case(name) for name in Limits.__struct_fields__}
     offered = {name: int(getattr(adapter.limits, camel)) for name, camel in names.items()}
     about = adapter.info
-    wanted = () if baseline else ("timestamp-query",)
+    wanted = () if baseline else ("subgroups", "timestamp-query")
+    features = tuple(feature for feature in wanted if adapter.features.has(feature))
     info = AdapterInfo(
         name=about.description or f"{about.vendor} {about.architecture}".strip() or "this GPU",
         vendor=about.vendor,
         software=bool(getattr(about, "isFallbackAdapter", False))
         or about.architecture == "swiftshader",
-        features=tuple(feature for feature in wanted if adapter.features.has(feature)),
+        features=features,
+        subgroup_size=about.subgroupMinSize if "subgroups" in features else 0,
         limits=Limits() if baseline else Limits(**offered),
     )
     limits = {names[name]: value for name, value in msgspec.structs.asdict(info.limits).items()}
@@ -120,6 +122,13 @@ class BrowserDevice(Device):
             start = 0
         self._queue.writeBuffer(target.buffer.handle, target.offset, data, start, target.size)
 
+    def copy(self, source: Binding, target: Binding) -> None:
+        encoder = self._device.createCommandEncoder()
+        encoder.copyBufferToBuffer(
+            source.buffer.handle, source.offset, target.buffer.handle, target.offset, source.size
+        )
+        self._queue.submit(to_js([encoder.finish()]))
+
     def read(self, source: Binding) -> Awaitable[bytes]:
         return self._read(source.buffer.handle, source.offset, source.size)
 
@@ -169,7 +178,8 @@ class BrowserDevice(Device):
 
     async def _compile(self, kernel: Kernel) -> None:
         layout = self._device.createBindGroupLayout(_object(entries=layout_entries(kernel)))
-        module = self._device.createShaderModule(_object(label=kernel.name, code=kernel.source))
+        code = ("enable subgroups;\n" if kernel.uses_subgroups else "") + kernel.source
+        module = self._device.createShaderModule(_object(label=kernel.name, code=code))
         descriptor = _object(
             label=kernel.name,
             layout=self._device.createPipelineLayout(_object(bindGroupLayouts=[layout])),

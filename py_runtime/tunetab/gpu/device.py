@@ -44,6 +44,8 @@ class AdapterInfo(msgspec.Struct, frozen=True, kw_only=True):
     software: bool
     features: tuple[str, ...] = ()
     limits: Limits = Limits()
+    # Every subgroup has at least this many threads; 0 without the feature.
+    subgroup_size: int = 0
 
 
 @dataclass(eq=False)
@@ -128,6 +130,10 @@ class Device(ABC):
 
         `data` is bytes or a contiguous array, or in a tab a JavaScript ArrayBuffer.
         """
+
+    @abstractmethod
+    def copy(self, source: Binding, target: Binding) -> None:
+        """The two must lie in different buffers."""
 
     @abstractmethod
     def read(self, source: Binding) -> Awaitable[bytes]:

@@ -42,11 +42,15 @@ async def open_native_device(*, baseline: bool = False) -> Device:
             "or mesa-vulkan-drivers to run without a GPU."
         ) from error
     offered = {key.replace("-", "_"): value for key, value in adapter.limits.items()}
+    features = () if baseline else tuple(sorted({"subgroup", "timestamp-query"} & adapter.features))
+    # wgpu-py has spelt this key both ways.
+    smallest = adapter.info.get("subgroup_min_size", adapter.info.get("stackgroup_min_size", 4))
     info = AdapterInfo(
         name=adapter.info["device"],
         vendor=adapter.info["vendor"].lower(),
         software=adapter.info["adapter_type"] == "CPU",
-        features=() if baseline else tuple({"timestamp-query"} & adapter.features),
+        features=features,
+        subgroup_size=smallest if "subgroup" in features else 0,
         limits=Limits() if baseline else msgspec.convert(offered, Limits),
     )
     limits = msgspec.structs.asdict(info.limits) | {"max_storage_buffers_per_shader_stage": 8}
@@ -82,6 +86,18 @@ class NativeDevice(Device):
             self._device.queue.write_buffer(
                 target.buffer.handle, target.offset, data, start, target.size
             )
+
+    def copy(self, source: Binding, target: Binding) -> None:
+        with _reported():
+            encoder = self._device.create_command_encoder()
+            encoder.copy_buffer_to_buffer(
+                source.buffer.handle,
+                source.offset,
+                target.buffer.handle,
+                target.offset,
+                source.size,
+            )
+            self._device.queue.submit([encoder.finish()])
 
     def read(self, source: Binding) -> Awaitable[bytes]:
         encoder = self._device.create_command_encoder()

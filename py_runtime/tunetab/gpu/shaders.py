@@ -2,13 +2,15 @@
 
 The files are WGSL with four additions, all resolved here:
 
-    #include "name.wgsl"     pastes a file; {NAME} in the path is a string constant
+    #include "name.wgsl"     pastes a file; {NAME} in the path is a string constant; a
+                             following `as x` puts x for each $ in the file
     #if NAME / #endif        keeps the lines between when the constant is true (`#if !NAME`: false)
     @unroll for (var i = 0u; i < COUNT; i++) {
                              repeats the body with `i` a constant, so arrays stay in registers
     var<storage, ...> x      needs no @group or @binding: Python binds it by name
 
 A kernel's scalars, if it has any, are the fields of `struct Args`, read through `args`.
+A `var` in a loop needs an initialiser: Naga zeroes it only once.
 """
 
 import re
@@ -21,7 +23,7 @@ WGSL_ROOT = _PACKAGE / "wgsl" if (_PACKAGE / "wgsl").is_dir() else _PACKAGE.pare
 
 Constant = bool | int | str
 
-_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+_INCLUDE = re.compile(r'^#include "(.+)"(?: as (\w+))?$', re.MULTILINE)
 _CONDITION = re.compile(r"^ *#if (!?)(\w+)\n(.*?)^ *#endif\n", re.MULTILINE | re.DOTALL)
 _UNROLL = re.compile(
     r"^( *)@unroll for \(var (\w+) = 0u; \2 < (\w+); \2\+\+\) \{\n(.*?)^\1\}\n",
@@ -35,6 +37,8 @@ _ARGS = re.compile(r"^struct Args \{(.*?)\}", re.MULTILINE | re.DOTALL)
 class Kernel:
     name: str
     source: str
+    # Compilers differ on whether this calls for an `enable` directive, so the device adds it.
+    uses_subgroups: bool
     # Binding 0 is `args`; these follow in order. Each maps to whether the kernel may write it.
     buffers: dict[str, bool]
     # In the order of the struct, each "u32" or "f32".
@@ -62,7 +66,13 @@ def load_kernel(name: str, **constants: Constant) -> Kernel:
     fields = "".join(_ARGS.findall(source))
     if fields:
         source += "@group(0) @binding(0) var<uniform> args: Args;\n"
-    return Kernel(name, source, buffers, dict(re.findall(r"(\w+): ([uf]32)", fields)))
+    return Kernel(
+        name,
+        source,
+        "subgroupShuffle" in source,
+        buffers,
+        dict(re.findall(r"(\w+): ([uf]32)", fields)),
+    )
 
 
 @cache
@@ -74,7 +84,11 @@ def _assemble(path: str, constants: dict[str, Constant]) -> str:
     text = _CONDITION.sub(
         lambda match: match[3] if bool(constants[match[2]]) != bool(match[1]) else "", _read(path)
     )
-    return _INCLUDE.sub(lambda match: _assemble(match[1].format(**constants), constants), text)
+
+    def paste(match: re.Match[str]) -> str:
+        return _assemble(match[1].format(**constants), constants).replace("$", match[2] or "$")
+
+    return _INCLUDE.sub(paste, text)
 
 
 def _unroll(text: str, whole: str) -> str:

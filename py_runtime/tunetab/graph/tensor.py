@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tunetab.formats.manifest import WeightType, packed_size
 from tunetab.gpu.device import Binding, Buffer
@@ -55,6 +55,13 @@ class Count:
         return Count(self.most, self.name, times, per)
 
 
+class Formula(NamedTuple):
+    """How a tensor follows from others, for a kernel that would rather work it out than read it."""
+
+    constants: Mapping[str, str]
+    operands: Mapping[str, "Tensor | float"]
+
+
 @dataclass(eq=False)
 class Storage:
     """Bytes behind one or more tensors. The memory plan places those that are not persistent."""
@@ -67,6 +74,7 @@ class Storage:
     # Traces the same values again, where that is cheaper than keeping them for the backward pass.
     # It is given the function that fetches its own inputs, which may be remade in turn.
     remake: Callable[[Callable[["Tensor"], "Tensor"]], "Tensor"] | None = None
+    formula: Formula | None = None
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """The settings of the one decoder, and the tensors that they call for."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tunetab.errors import TunetabError
+from tunetab.ops.attention import AttentionHeads
 from tunetab.ops.delta_rule import DeltaHeads
 
 
@@ -20,6 +21,14 @@ class Rope:
     factor: float = 1.0
     band: tuple[float, float] | None = None
     original_positions: int = 0
+    position_scale: float = 1.0
+
+    def overridden(self, theta: float | None, scale: float | None) -> "Rope":
+        """A scale replaces the model's own linear one, and comes on top of a band."""
+        rope = replace(self, theta=theta or self.theta)
+        if scale is None:
+            return rope
+        return replace(rope, position_scale=scale, factor=self.factor if self.band else 1.0)
 
     def frequencies(self) -> NDArray[np.float32]:
         exponents = np.arange(0, self.size, 2, dtype=np.float32) / np.float32(self.size)
@@ -30,17 +39,13 @@ class Rope:
             low, high = self.band
             turns = plain * self.original_positions / (2 * math.pi)
             kept = np.clip((turns - low) / (high - low), 0, 1)
-        return (kept * plain + (1 - kept) * plain / self.factor).astype(np.float32)
+        scaled = kept * plain + (1 - kept) * plain / self.factor
+        return (scaled * self.position_scale).astype(np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attention:
-    heads: int
-    kv_heads: int
-    head_size: int
-    scale: float
+class Attention(AttentionHeads):
     rope: Rope
-    window: int | None = None  # a query sees this many keys, its own included
     qk_norm: bool = False
     qkv_bias: bool = False
     # q_proj also makes a sigmoid gate on the output, held after each head's query.
@@ -127,6 +132,15 @@ class ModelConfig:
             for layer, mixer in enumerate(self.mixers)
             for module, shape in (mixer.linear_shapes(hidden) | mlp).items()
         }
+
+    def linear_groups(self) -> list[list[str]]:
+        """The paths of `linear_shapes`, with those that read the same input together."""
+        groups: dict[str, list[str]] = {}
+        for path in self.linear_shapes():
+            parent, _, name = path.rpartition(".")
+            writes_back = name in ("o_proj", "out_proj", "down_proj")
+            groups.setdefault(path if writes_back else parent, []).append(path)
+        return list(groups.values())
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """Every tensor that the decoder reads, by its name in a text-only checkpoint."""

@@ -1,7 +1,9 @@
 """The one forward pass, for every family and for training, prefill and decoding."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 
 from tunetab.graph.autograd import recomputed
 from tunetab.graph.tensor import Tensor
@@ -11,15 +13,17 @@ from tunetab.models.cache import Cache
 from tunetab.models.layout import Layout
 from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
-from tunetab.ops.attention import attention
+from tunetab.ops.attention import attention, cached_attention
 from tunetab.ops.blocks import pick_blocks
 from tunetab.ops.convolution import causal_convolution
-from tunetab.ops.delta_rule import delta_rule
+from tunetab.ops.delta_rule import delta_rule, delta_step
 from tunetab.ops.gated import gated
-from tunetab.ops.linear import Lora, linear
+from tunetab.ops.kv_cache import store_key_values
+from tunetab.ops.linear import Layer, Lora, linear
 from tunetab.ops.norm import rms_norm
 from tunetab.ops.rope import rope, rope_angles
 from tunetab.ops.rows import look_up, store_rows
+from tunetab.ops.vocabulary import logits_of
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class Decoder:
     cache: Cache | None = None
     # Keep only each block's input, and run the block again in the backward pass.
     recompute: bool = False
+    # llama.cpp's overrides: another theta, and a factor on every position.
+    rope_base: float | None = None
+    rope_scale: float | None = None
+    # Called while tracing, with each linear module's "<path>.input" and each layer's output.
+    observe: Callable[[str, Tensor], object] = lambda name, tensor: None
 
     def __call__(self, layout: Layout) -> Tensor:
         """The residual stream after the last block, before `final_norm`."""
@@ -40,6 +49,7 @@ class Decoder:
         for layer in range(config.layers):
             block = partial(blocks.block, layer)
             x = recomputed(block, x) if self.recompute else block(x)
+            self.observe(f"model.layers.{layer}", x)
         return x
 
     def final_norm(self, x: Tensor) -> Tensor:
@@ -49,14 +59,25 @@ class Decoder:
         config, gain = self.model.config, self.model.tensor(f"{module}.weight")
         return rms_norm(x, gain, eps=config.norm_eps, offset=config.norm_offset, residual=residual)
 
-    def linear(self, module: str, x: Tensor, *, addend: Tensor | None = None) -> Tensor:
-        lora = None
-        if self.adapter and (matrices := self.adapter.matrices(module)):
-            scale = self.adapter.scale if self.adapter_scale is None else self.adapter_scale
-            lora = Lora(*matrices, scale)
-        if order := self.model.input_order(module):
+    def logits(self, x: Tensor) -> Tensor:
+        """Of a few rows of the residual stream, padded to a multiple of 4."""
+        return logits_of(self.final_norm(x), self.model.head)
+
+    def linear(
+        self, group: Sequence[str], x: Tensor, addends: Sequence[Tensor] = ()
+    ) -> list[Tensor]:
+        """Applies one of the config's `linear_groups`."""
+        adapter, lora = self.adapter, None
+        if adapter and (a := adapter.stacked_a(group)):
+            lora = Lora(a, adapter.scale if self.adapter_scale is None else self.adapter_scale)
+        layers = []
+        for path, addend in zip_longest(group, addends):
+            self.observe(f"{path}.input", x)
+            b_transposed = adapter.b_transposed(path) if adapter else None
+            layers.append(Layer(self.model.tensor(f"{path}.weight"), b_transposed, addend))
+        if order := self.model.input_order(group[0]):
             x = pick_blocks(x, order, size=x.width // len(order))
-        return linear(x, self.model.tensor(f"{module}.weight"), lora=lora, addend=addend)
+        return linear(x, layers, lora)
 
 
 @dataclass(frozen=True)
@@ -73,9 +94,9 @@ class _Blocks:
 
         def add(x: Tensor, module: str, inner: Tensor, norm: str) -> Tensor:
             if config.sandwich_norms:
-                y = decoder.linear(f"{path}.{module}", inner)
+                (y,) = decoder.linear([f"{path}.{module}"], inner)
                 return decoder.norm(f"{path}.{norm}_layernorm", y, residual=x)
-            return decoder.linear(f"{path}.{module}", inner, addend=x)
+            return decoder.linear([f"{path}.{module}"], inner, [x])[0]
 
         normed = decoder.norm(f"{path}.input_layernorm", x)
         if isinstance(mixer, Attention):
@@ -84,54 +105,58 @@ class _Blocks:
             x = add(x, "linear_attn.out_proj", self._recur(layer, mixer, normed), "post_attention")
         before_mlp = "pre_feedforward" if config.sandwich_norms else "post_attention"
         normed = decoder.norm(f"{path}.{before_mlp}_layernorm", x)
-        gate, up = (decoder.linear(f"{path}.mlp.{name}_proj", normed) for name in ("gate", "up"))
+        gate, up = decoder.linear([f"{path}.mlp.gate_proj", f"{path}.mlp.up_proj"], normed)
         return add(x, "mlp.down_proj", gated(gate, up, config.activation), "post_feedforward")
 
     def _attend(self, layer: int, mixer: Attention, x: Tensor) -> Tensor:
         decoder, layout, size = self.decoder, self.layout, mixer.head_size
         path = f"model.layers.{layer}.self_attn"
-
-        def project(name: str) -> Tensor:
-            bias = decoder.model.tensor(f"{path}.{name}_proj.bias") if mixer.qkv_bias else None
-            return decoder.linear(f"{path}.{name}_proj", x, addend=bias)
-
-        q, k, v = map(project, "qkv")
+        group = [f"{path}.{name}_proj" for name in "qkv"]
+        biases = [decoder.model.tensor(f"{module}.bias") for module in group if mixer.qkv_bias]
+        q, k, v = decoder.linear(group, x, biases)
         gate = None
         if mixer.output_gate:
             q, gate = (pick_blocks(q, range(i, 2 * mixer.heads, 2), size=size) for i in (0, 1))
         if mixer.qk_norm:
             q, k = decoder.norm(f"{path}.q_norm", q), decoder.norm(f"{path}.k_norm", k)
-        if mixer.rope not in self.angles:
-            table = rope_angles(mixer.rope.frequencies(), layout.max_positions)
-            self.angles[mixer.rope] = declare_constant(table)
-        q, k = (rope(y, layout.positions, self.angles[mixer.rope], head_size=size) for y in (q, k))
+        angles = self._angles(mixer)
+        q, k = (rope(y, layout.places, angles, head_size=size) for y in (q, k))
         if decoder.cache:
-            keys, values = decoder.cache.layers[layer]
-            store_rows(keys, layout.positions, k)
-            store_rows(values, layout.positions, v)
-            k, v = keys, values
-        y = attention(q, k, v, layout.spans, head_size=size, scale=mixer.scale, window=mixer.window)
+            cached = decoder.cache.attention[layer]
+            store_key_values(cached, layout.places, k, v, head_size=size)
+            y = cached_attention(q, cached, layout.spans, mixer, decoding=layout.decoding)
+        else:
+            y = attention(q, k, v, layout.spans, mixer)
         return y if gate is None else gated(gate, y, "sigmoid")
+
+    def _angles(self, mixer: Attention) -> Tensor:
+        settings = mixer.rope
+        # As in llama.cpp, the overrides leave a sliding layer's own RoPE alone.
+        if mixer.window is None or not self.decoder.model.config.sandwich_norms:
+            settings = settings.overridden(self.decoder.rope_base, self.decoder.rope_scale)
+        if settings not in self.angles:
+            table = rope_angles(settings.frequencies(), self.layout.max_positions)
+            self.angles[settings] = declare_constant(table)
+        return self.angles[settings]
 
     def _recur(self, layer: int, mixer: DeltaNet, x: Tensor) -> Tensor:
         decoder, layout, model = self.decoder, self.layout, self.decoder.model
         path = f"model.layers.{layer}.linear_attn"
-        names = ("qkv", "z", "a", "b")
-        qkv, z, a, b = (decoder.linear(f"{path}.in_proj_{name}", x) for name in names)
-        history, states = decoder.cache.layers[layer] if decoder.cache else (None, None)
+        group = [f"{path}.in_proj_{name}" for name in ("qkv", "z", "b", "a")]
+        qkv, z, b, a = decoder.linear(group, x)
+        history, states = decoder.cache.recurrent[layer] if decoder.cache else (None, None)
         kernel = model.tensor(f"{path}.conv1d.weight")
-        mixed = causal_convolution(qkv, kernel, layout.positions, history=history)
-        if history is not None:
-            store_rows(history, layout.history_rows, qkv)
-        y = delta_rule(
-            mixed,
-            a,
-            b,
-            a_log=model.tensor(f"{path}.A_log"),
-            dt_bias=model.tensor(f"{path}.dt_bias"),
-            segments=layout.segments,
-            heads=mixer,
-            states=states,
+        mixed = causal_convolution(
+            qkv, kernel, layout.places, history=history, remember=layout.decoding
         )
+        decay = {name.lower(): model.tensor(f"{path}.{name}") for name in ("A_log", "dt_bias")}
+        if states and layout.decoding:
+            y = delta_step(mixed, a, b, places=layout.places, heads=mixer, states=states, **decay)
+        else:
+            if history:
+                store_rows(history, layout.history_rows, qkv)
+            y = delta_rule(
+                mixed, a, b, segments=layout.segments, heads=mixer, states=states, **decay
+            )
         normed = rms_norm(y, model.tensor(f"{path}.norm.weight"), eps=model.config.norm_eps)
         return gated(z, normed, "silu")

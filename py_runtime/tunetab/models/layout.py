@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from tunetab.graph.tensor import Count, Tensor
 from tunetab.graph.trace import declare_input
-from tunetab.ops.rows import NO_ROW
 
 Ids = Sequence[int] | NDArray[np.integer]
 
@@ -17,23 +16,28 @@ Ids = Sequence[int] | NDArray[np.integer]
 @dataclass(frozen=True)
 class Layout:
     tokens: Tensor
-    positions: Tensor
+    # Of each row: its row in a cache, its sequence's slot there, the rows of that sequence before
+    # it in this run, and its position.
+    places: Tensor
     spans: Tensor  # see ops.attention
     segments: Tensor  # see ops.delta_rule
     history_rows: Tensor  # where each row goes in a cached convolution's history, or NO_ROW
     max_positions: int
+    # Every sequence has a single row.
+    decoding: bool
 
     @classmethod
-    def declare(cls, capacity: int, *, max_positions: int) -> "Layout":
-        """Program inputs, which `packed_rows` or `continued_rows` fill."""
+    def declare(cls, capacity: int, *, max_positions: int, decoding: bool = False) -> "Layout":
+        """Program inputs, which `packed_rows` or `Cache.rows` fill."""
         rows = Count(capacity, "rows")
         return cls(
             declare_input("tokens", rows, 1, "u32"),
-            declare_input("positions", rows, 1, "u32"),
+            declare_input("places", rows, 4, "u32"),
             declare_input("spans", rows, 4, "u32"),
             declare_input("segments", Count(capacity, "segments"), 4, "u32"),
             declare_input("history_rows", rows, 1, "u32"),
             max_positions,
+            decoding,
         )
 
 
@@ -53,26 +57,8 @@ def packed_rows(segments: Sequence[Ids]) -> Rows:
     first = np.repeat(starts, lengths)
     inputs = {
         "tokens": np.concatenate(segments),
-        "positions": rows - first,
+        "places": np.stack([rows, 0 * rows, rows - first, rows - first], axis=1),
         "spans": np.stack([first, rows + 1, rows, np.repeat(ends, lengths)], axis=1),
         "segments": np.stack([starts, ends, 0 * ends, 0 * ends], axis=1),
     }
     return Rows(inputs, {"rows": len(rows), "segments": len(segments)})
-
-
-def continued_rows(tokens: Ids, cached: int, *, conv_taps: int = 1) -> Rows:
-    """Tokens that follow the first `cached` positions of a cache."""
-    count = len(tokens)
-    positions = np.arange(cached, cached + count, dtype=np.uint32)
-    spans = np.zeros((count, 4), np.uint32)
-    spans[:, 1] = positions + 1
-    history_rows = positions % conv_taps
-    history_rows[:-conv_taps] = NO_ROW
-    inputs = {
-        "tokens": np.asarray(tokens),
-        "positions": positions,
-        "spans": spans,
-        "segments": np.array([0, count, 0, cached]),
-        "history_rows": history_rows,
-    }
-    return Rows(inputs, {"rows": count, "segments": 1, "cached": cached + count})

@@ -89,21 +89,29 @@ class Adapter:
         self._rows = round_up(self.rank, 4)
         self._slots: dict[str, list[_Slot]] = {}
         sizes = [0]
-        # In the model's order, since the layout decides how the gradient's norm rounds.
-        for path, (outputs, inputs) in model.config.linear_shapes().items():
-            if path not in weights.pairs:
-                continue
-            for count, order in ((inputs, model.input_order(path)), (outputs, None)):
-                width = round_up(count, 4)
-                blocks = np.arange(count).reshape(len(order or [0]), -1)
-                columns = blocks[np.argsort(order)].ravel() if order else slice(count)
-                size = round_up(self._rows * width, ALIGNMENT // 4)
-                if sizes[-1] and sizes[-1] + size > _BANK_VALUES:
-                    sizes.append(0)
+
+        def place(paths: list[str], count: int, order: Sequence[int] | None = None) -> None:
+            """Stacks a matrix of `count` columns for each path."""
+            width = round_up(count, 4)
+            blocks = np.arange(count).reshape(len(order or [0]), -1)
+            columns = blocks[np.argsort(order)].ravel() if order else slice(count)
+            size = round_up(len(paths) * self._rows * width, ALIGNMENT // 4)
+            if sizes[-1] and sizes[-1] + size > _BANK_VALUES:
+                sizes.append(0)
+            for index, path in enumerate(paths):
+                start = sizes[-1] + index * self._rows * width
                 self._slots.setdefault(path, []).append(
-                    _Slot(len(sizes) - 1, sizes[-1], columns, width)
+                    _Slot(len(sizes) - 1, start, columns, width)
                 )
-                sizes[-1] += size
+            sizes[-1] += size
+
+        # In the model's order, since the layout decides how the gradient's norm rounds.
+        shapes = model.config.linear_shapes()
+        for group in model.config.linear_groups():
+            if adapted := [path for path in group if path in weights.pairs]:
+                place(adapted, shapes[adapted[0]][1], model.input_order(adapted[0]))
+                for path in adapted:
+                    place([path], shapes[path][0])
         self.memory = Allocation(self.device)
         self.banks = [self.memory.declare(1, size) for size in sizes]
         for bank in self.banks:
@@ -120,12 +128,16 @@ class Adapter:
     def paths(self) -> list[str]:
         return list(self._slots)
 
-    def matrices(self, path: str) -> tuple[Tensor, Tensor] | None:
-        """A and B transposed of a module, if it is adapted."""
-        if path not in self._slots:
-            return None
-        a, b = (self.banks[s.bank].view(s.start, self._rows, s.width) for s in self._slots[path])
-        return a, b
+    def stacked_a(self, group: Sequence[str]) -> Tensor | None:
+        """The A of each adapted module in one of the config's `linear_groups`."""
+        slots = [self._slots[path][0] for path in group if path in self._slots]
+        return self._tensor(slots[0], len(slots)) if slots else None
+
+    def b_transposed(self, path: str) -> Tensor | None:
+        return self._tensor(self._slots[path][1]) if path in self._slots else None
+
+    def _tensor(self, slot: _Slot, stacked: int = 1) -> Tensor:
+        return self.banks[slot.bank].view(slot.start, stacked * self._rows, slot.width)
 
     def write(self, pairs: Pairs) -> None:
         self.write_banks(self.banks, pairs)

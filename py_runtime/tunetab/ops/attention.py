@@ -2,90 +2,143 @@
 
 from dataclasses import dataclass
 
-from tunetab.gpu.shaders import load_kernel
-from tunetab.graph.autograd import Gradients, differentiating, record
-from tunetab.graph.tensor import Tensor, new_like, new_tensor, require_shape
+from tunetab.gpu.shaders import Kernel, load_kernel
+from tunetab.graph.autograd import Gradients, record
+from tunetab.graph.tensor import Count, Tensor, ceil_div, new_like, new_tensor, require_shape
 from tunetab.graph.trace import launch
 from tunetab.ops import tuning
+from tunetab.ops.kv_cache import CachedHeads, KeyValues
 from tunetab.ops.quads import quad_count, quad_grid
 
 MAX_HEAD_SIZE = 256
 _TILE = 64
 _NO_WINDOW = 1 << 31
-# Only for sizing submissions: the keys that a typical query meets.
-_TYPICAL_KEYS = 512
+# Only for sizing submissions: the fewest keys that we expect a query to meet.
+_TYPICAL_KEYS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionHeads:
+    heads: int
+    kv_heads: int
+    head_size: int
+    scale: float
+    window: int | None = None  # a query sees this many keys, its own included
 
 
 @dataclass(frozen=True)
-class _Heads:
-    size: int
-    queries: int
-    keys: int
-    scale: float
-    window: int
+class _Operands:
+    """What wgsl/attention/operands.wgsl binds."""
 
-    def launch(self, kernel: str, q: Tensor, products: int, **operands: Tensor | None) -> None:
-        launch(
-            load_kernel(f"attention/{kernel}", HEAD=self.size // 4, KEYS="dv" in operands),
-            (self.queries, q.rows.scaled(per=_TILE)),
-            work=2
-            * products
-            * q.rows.capacity
-            * q.width
-            * max(_TYPICAL_KEYS, q.rows.capacity // 2),
-            q=q,
-            rows=q.rows,
-            heads=self.queries,
-            kv_heads=self.keys,
-            window=self.window,
-            scale=self.scale,
-            **operands,
+    heads: AttentionHeads
+    q: Tensor
+    k: CachedHeads
+    v: CachedHeads
+    spans: Tensor
+
+    def __post_init__(self) -> None:
+        heads = self.heads
+        if heads.head_size % 4 or heads.head_size > MAX_HEAD_SIZE or heads.heads % heads.kv_heads:
+            raise ValueError(f"unsupported heads: {heads}")
+        require_shape("the queries", self.q, self.spans.rows, heads.heads * heads.head_size)
+
+    def kernel(self, name: str, constants: tuning.Constants) -> Kernel:
+        return load_kernel(
+            f"attention/{name}",
+            HEAD=self.heads.head_size // 4,
+            KEY_TYPE=self.k.type,
+            VALUE_TYPE=self.v.type,
+            WRITE_CACHE=False,
+            **constants,
         )
 
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: tuple[Count | int, ...],
+        products: int,
+        tensors: dict[str, Tensor],
+    ) -> None:
+        rows = self.q.rows
+        launch(
+            kernel,
+            grid,
+            work=2 * products * rows.capacity * self.q.width * _TYPICAL_KEYS,
+            rows=rows,
+            heads=self.heads.heads,
+            kv_heads=self.heads.kv_heads,
+            window=self.heads.window or _NO_WINDOW,
+            scale=self.heads.scale,
+            **{"q": self.q, "k": self.k.tensor, "v": self.v.tensor, "spans": self.spans, **tensors},
+        )
 
-def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    spans: Tensor,
-    *,
-    head_size: int,
-    scale: float,
-    window: int | None = None,
-) -> Tensor:
+    def over_rows(self, name: str, products: int, **tensors: Tensor) -> None:
+        rows, keys = self.q.rows, "dv" in tensors
+        if tuning.uses_barriers():
+            kernel = self.kernel(name, {"KEYS": keys, "SHUFFLED": tuning.can_shuffle(16)})
+            self.launch(kernel, (self.heads.heads, rows.scaled(per=_TILE)), products, tensors)
+        else:
+            kernel = self.kernel(f"direct_{name}", {"KEYS": keys, "THREADS": tuning.ALONE.threads})
+            self.launch(kernel, tuning.ALONE.grid(rows.scaled(self.heads.heads)), products, tensors)
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        y, log_sums = new_like(self.q), new_tensor(self.q.rows, self.heads.heads)
+        self.over_rows("forward", 2, y=y, log_sums=log_sums)
+        return y, log_sums
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, spans: Tensor, heads: AttentionHeads) -> Tensor:
     """softmax(scale * q k^T) v for each head, where q is [rows, heads * head_size].
 
     `spans` is u32 [rows, 4]: the first key of each query and the end of its keys, then the first
-    query of each key and the end of its queries. None of them may decrease with the row. k and v
-    may be a cache with other rows than q; then there is no gradient, and the last two are unused.
-    With a `window`, a query sees only that many of its last keys.
+    query of each key and the end of its queries. None of them may decrease with the row.
     """
-    if head_size % 4 or head_size > MAX_HEAD_SIZE or k.width % head_size or q.width % k.width:
-        raise ValueError(f"{q.width} queries and {k.width} keys are not heads of {head_size}")
-    require_shape("the values", v, *k.shape)
-    require_shape("the spans", spans, q.rows, 4)
-    heads = _Heads(
-        head_size, q.width // head_size, k.width // head_size, scale, window or _NO_WINDOW
-    )
-    if q.rows.capacity == 1 and not differentiating(q, k, v):
-        return _single_query(q, k, v, spans, heads)
+    for x in (k, v):
+        require_shape("keys or values", x, q.rows, heads.kv_heads * heads.head_size)
 
-    y, log_sums = new_like(q), new_tensor(q.rows, heads.queries)
-    heads.launch("forward", q, 2, k=k, v=v, spans=spans, y=y, log_sums=log_sums)
+    def operands(q: Tensor, k: Tensor) -> _Operands:
+        return _Operands(heads, q, CachedHeads(k, "f32"), CachedHeads(v, "f32"), spans)
+
+    y, log_sums = operands(q, k).forward()
 
     def rule(dy: Tensor, gradients: Gradients) -> None:
-        require_shape("the keys of differentiated attention", k, q.rows, k.width)
-        queries = gradients.saved(q)
-        shared = {"k": gradients.saved(k), "v": v, "dy": dy, "spans": spans}
-        shared["terms"] = _row_terms(y, dy, log_sums, head_size)
+        saved = operands(gradients.saved(q), gradients.saved(k))
+        terms = _row_terms(y, dy, log_sums, heads.head_size)
         dq, dk, dv = new_like(q), new_like(q), new_like(q)
-        heads.launch("backward", queries, 3, d_own=dq, **shared)
-        heads.launch("backward", queries, 4, d_own=dk, dv=dv, **shared)
+        saved.over_rows("backward", 3, dy=dy, terms=terms, d_own=dq)
+        saved.over_rows("backward", 4, dy=dy, terms=terms, d_own=dk, dv=dv)
         gradients.add(q, dq)
-        gradients.add(k, _sum_head_groups(dk, k, head_size))
-        gradients.add(v, _sum_head_groups(dv, v, head_size))
+        gradients.add(k, _sum_head_groups(dk, k, heads.head_size))
+        gradients.add(v, _sum_head_groups(dv, v, heads.head_size))
 
     record(y, [q, k, v], rule)
+    return y
+
+
+def cached_attention(
+    q: Tensor, cache: KeyValues, spans: Tensor, heads: AttentionHeads, *, decoding: bool
+) -> Tensor:
+    """As `attention`, with no gradient. `decoding` says that no two queries share their keys."""
+    operands = _Operands(heads, q, cache.keys, cache.values, spans)
+    if not (decoding and tuning.uses_barriers()):
+        return operands.forward()[0]
+
+    scoring, joining = tuning.Lanes(256, 8), tuning.Lanes(128, 16)
+    blocks = cache.longest.scaled(per=scoring.rows)
+    partial = new_tensor(q.rows, blocks.capacity * heads.heads * (heads.head_size + 4))
+    kernel = operands.kernel("single_query", scoring.constants)
+    operands.launch(kernel, (heads.heads, blocks, q.rows), 2, {"partial": partial})
+    y, quads = new_like(q), heads.head_size // 4
+    launch(
+        load_kernel("attention/join_blocks", HEAD=quads, BLOCK=scoring.rows, **joining.constants),
+        (ceil_div(quads, joining.rows), heads.heads, q.rows),
+        partial=partial,
+        spans=spans,
+        y=y,
+        heads=heads.heads,
+        blocks=blocks,
+        window=heads.window or _NO_WINDOW,
+    )
     return y
 
 
@@ -119,34 +172,5 @@ def _sum_head_groups(x: Tensor, like: Tensor, head_size: int) -> Tensor:
         quads=quad_count(y),
         width=head_size // 4,
         group=x.width // like.width,
-    )
-    return y
-
-
-def _single_query(q: Tensor, k: Tensor, v: Tensor, spans: Tensor, heads: _Heads) -> Tensor:
-    blocks = k.rows.scaled(per=_TILE)
-    partial = new_tensor(blocks, heads.queries * (heads.size + 4))
-    y = new_like(q)
-    launch(
-        load_kernel("attention/single_query", HEAD=heads.size // 4),
-        (heads.queries, blocks),
-        q=q,
-        k=k,
-        v=v,
-        spans=spans,
-        partial=partial,
-        heads=heads.queries,
-        kv_heads=heads.keys,
-        window=heads.window,
-        scale=heads.scale,
-    )
-    launch(
-        load_kernel("attention/join_blocks", HEAD=heads.size // 4),
-        (heads.queries,),
-        partial=partial,
-        spans=spans,
-        y=y,
-        heads=heads.queries,
-        window=heads.window,
     )
     return y

@@ -10,11 +10,17 @@ _ROWS_A_THREAD = 8
 
 
 def causal_convolution(
-    x: Tensor, kernel: Tensor, positions: Tensor, *, history: Tensor | None = None
+    x: Tensor,
+    kernel: Tensor,
+    places: Tensor,
+    *,
+    history: Tensor | None = None,
+    remember: bool = False,
 ) -> Tensor:
     """`kernel` is one row, holding each channel's taps in turn; the last tap weighs the row itself.
 
-    `history` [taps, channels] holds the rows before x, that of position p at p % taps.
+    `places` is a Layout's. `history` [slots * taps, channels] holds each sequence's rows before x,
+    that of position p at p % taps. If each has one row in x, `remember` stores that there too.
     """
     taps = kernel.width // x.width
     require_shape("the convolution's kernel", kernel, Count(1), taps * x.width)
@@ -22,13 +28,13 @@ def causal_convolution(
 
     def run(dy: Tensor | None = None) -> Tensor:
         y = new_like(x)
-        flags = {"HISTORY": history is not None, "BACKWARD": dy is not None}
+        flags = {"HISTORY": history is not None, "REMEMBER": remember, "BACKWARD": dy is not None}
         launch(
             load_kernel("delta/convolution", TAPS=taps, ROWS=rows, **flags),
             (ceil_div(quads_in_row(x), 64), x.rows.scaled(per=rows)),
             x=x,
             kernel=kernel,
-            positions=positions,
+            places=places,
             history=history,
             dy=dy,
             y=y,

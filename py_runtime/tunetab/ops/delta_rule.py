@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 from tunetab.gpu.shaders import Kernel, load_kernel
 from tunetab.graph.autograd import Gradients, record
-from tunetab.graph.tensor import Tensor, ceil_div, new_like, new_tensor, require_shape, round_up
+from tunetab.graph.tensor import (
+    Count,
+    Tensor,
+    ceil_div,
+    new_like,
+    new_tensor,
+    require_shape,
+    round_up,
+)
 from tunetab.graph.trace import launch
 from tunetab.ops import tuning
 from tunetab.ops.quads import quad_grid
@@ -56,17 +64,12 @@ class _Scans:
         own, width = heads.value_size, heads.key_size
         if owning_keys:
             own, width = width, own
-        owners, lanes = tuning.scan_tile(width)
+        lanes, ahead = tuning.scan_tile(width)
         cached = tensors.get("states") is not None
-        constants: tuning.Constants = {
-            "SCAN": scan,
-            "OWNERS": owners,
-            "LANES": lanes,
-            "CACHED": cached,
-        }
+        constants = lanes.constants | {"SCAN": scan, "AHEAD": ahead, "CACHED": cached}
         launch(
             _kernel("scan", heads, constants),
-            (ceil_div(own, 4 * owners), heads.value_heads, self.segments.rows),
+            (ceil_div(own, 4 * lanes.rows), heads.value_heads, self.segments.rows),
             work=8 * self.qkv.rows.capacity * heads.value_heads * own * width,
             qkv=self.qkv,
             gates=self.gates,
@@ -111,6 +114,35 @@ def delta_rule(
             gradients.add(x, gradient)
 
     record(y, [qkv, a, b], rule)
+    return y
+
+
+def delta_step(
+    qkv: Tensor,
+    a: Tensor,
+    b: Tensor,
+    *,
+    a_log: Tensor,
+    dt_bias: Tensor,
+    places: Tensor,
+    heads: DeltaHeads,
+    states: Tensor,
+) -> Tensor:
+    """`delta_rule` for one row of each sequence, in one dispatch. `places` is a Layout's."""
+    y = new_tensor(qkv.rows, heads.value_heads * heads.value_size)
+    lanes = tuning.row_lanes(heads.key_size, Count(1))
+    launch(
+        _kernel("step", heads, lanes.constants),
+        (ceil_div(heads.value_size, 4 * lanes.rows), heads.value_heads, qkv.rows),
+        qkv=qkv,
+        a=a,
+        b=b,
+        a_log=a_log,
+        dt_bias=dt_bias,
+        places=places,
+        states=states,
+        y=y,
+    )
     return y
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.autograd import Gradients, record
-from tunetab.graph.tensor import Tensor, new_like, require_shape
+from tunetab.graph.tensor import Formula, Tensor, new_like, require_shape
 from tunetab.graph.trace import launch
 from tunetab.ops.quads import quad_count, quad_grid
 
@@ -32,5 +32,8 @@ def gated(gate: Tensor, up: Tensor, activation: Activation) -> Tensor:
 
     y = forward(up)
     y.storage.remake = lambda saved: forward(saved(up))
+    y.storage.formula = Formula(
+        {"INPUT": "gated", "ACTIVATION": activation}, {"gate": gate, "up": up}
+    )
     record(y, [gate, up], rule)
     return y

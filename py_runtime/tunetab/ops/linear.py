@@ -1,61 +1,124 @@
-"""A frozen linear layer, with LoRA and the residual folded into its product."""
+"""Frozen linear layers, with LoRA and the residual folded into their products."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tunetab.gpu.shaders import load_kernel
-from tunetab.graph.autograd import Gradients, record
-from tunetab.graph.tensor import Tensor, ceil_div
+from tunetab.graph.autograd import Gradients, differentiating, record
+from tunetab.graph.tensor import Tensor, ceil_div, new_like, new_tensor
 from tunetab.graph.trace import Scalar, launch
 from tunetab.ops import tuning
-from tunetab.ops.product import LowRankTerm, product
+from tunetab.ops.product import Columns, LowRankTerm, product
+
+
+class Layer(NamedTuple):
+    weight: Tensor  # [outputs, inputs]
+    # [rank, outputs]. Stored so, it enters the backward pass just as A enters the forward pass.
+    b_transposed: Tensor | None = None
+    # The residual stream, or a frozen bias of one row.
+    addend: Tensor | None = None
 
 
 class Lora(NamedTuple):
-    """With B stored transposed, the backward pass is the forward pass with the two swapped."""
-
-    a: Tensor  # [rank, inputs]
-    b_transposed: Tensor  # [rank, outputs]
+    a: Tensor  # [ranks, inputs]: the A of each adapted layer, in the layers' order
     scale: Scalar
 
 
-def linear(
-    x: Tensor, weight: Tensor, *, lora: Lora | None = None, addend: Tensor | None = None
-) -> Tensor:
-    """x @ weight.T + scale * x @ A.T @ B.T + addend, for weight [outputs, inputs].
+def linear(x: Tensor, layers: Sequence[Layer], lora: Lora | None = None) -> list[Tensor]:
+    """x @ weight.T + scale * x @ A.T @ B.T + addend, for each of the layers that read x.
 
-    The addend is the residual stream, or a frozen bias of one row.
+    Their A matrices are stacked, so x is read once for all of them, and once for their gradients.
     """
-    term = _term(x, lora.a, lora.b_transposed, lora.scale) if lora else None
+    if lora is None:
+        return [_layer(x, layer, None) for layer in layers]
+    x, low_rank = _project_down(x, lora)
+    outputs, first = [], 0
+    for layer in layers:
+        rank = layer.b_transposed.rows.capacity if layer.b_transposed else 0
+        outputs.append(_layer(x, layer, (lora, Columns(low_rank, first, rank))))
+        first += rank
+    if first != low_rank.width:
+        raise ValueError(f"A has {low_rank.width} rows, and the layers' ranks add up to {first}")
+    return outputs
+
+
+def _project_down(x: Tensor, lora: Lora) -> tuple[Tensor, Tensor]:
+    """x, and scale * x @ A.T."""
+    formula = x.storage.formula
+    few_rows = x.rows.capacity <= tuning.FEW_ROWS and tuning.uses_barriers()
+    if formula and few_rows and not differentiating(x, lora.a):
+        # Nothing reads the first x then, so the dispatch that made it is dropped.
+        x, low_rank = new_like(x), new_tensor(x.rows, lora.a.rows.capacity)
+        lanes = tuning.Lanes(256, 256)
+        launch(
+            load_kernel("product/input_and_low_rank", **formula.constants, **lanes.constants),
+            (low_rank.width, x.rows),
+            work=0,
+            a=lora.a,
+            input=x,
+            low_rank=low_rank,
+            depth=x.width // 4,
+            rank=low_rank.width,
+            scale=lora.scale,
+            **{"eps": 0.0, "offset": 0.0, **formula.operands},
+        )
+        return x, low_rank
+
+    # Its gradient arrives already scaled, and each layer passes its share on to x.
+    def rule(d_low_rank: Tensor, gradients: Gradients) -> None:
+        _add_gradient(gradients.of_parameter(lora.a), Columns.of(d_low_rank), gradients.saved(x))
+
+    low_rank = product(x, lora.a, transposed=True, scale=lora.scale)
+    record(low_rank, [lora.a], rule)
+    return x, low_rank
+
+
+def _layer(x: Tensor, layer: Layer, share: tuple[Lora, Columns] | None) -> Tensor:
+    weight, b_transposed, addend = layer
+    term = LowRankTerm(share[1], b_transposed) if share and b_transposed else None
     y = product(x, weight, transposed=True, term=term, addend=addend)
 
     def rule(dy: Tensor, gradients: Gradients) -> None:
         gradients.add(addend, dy)
-        back = _term(dy, lora.b_transposed, lora.a, lora.scale) if lora else None
-        if lora and term and back and lora.a.needs_gradient:
-            _add_gradient(gradients.of_parameter(lora.b_transposed), term.low_rank, dy)
-            _add_gradient(gradients.of_parameter(lora.a), back.low_rank, gradients.saved(x))
+        back = None
+        if share and b_transposed:
+            lora, low_rank = share
+            # The layers fill one tensor between them, each its own columns.
+            whole = gradients.take(low_rank.tensor) or new_like(low_rank.tensor)
+            gradients.add(low_rank.tensor, whole)
+            back = LowRankTerm(low_rank._replace(tensor=whole), lora.a, low_rank.first)
+            product(dy, b_transposed, transposed=True, scale=lora.scale, into=back.low_rank)
+            if b_transposed.needs_gradient:
+                _add_gradient(gradients.of_parameter(b_transposed), low_rank, dy)
         gradients.accumulate(
             x, lambda earlier: product(dy, weight, transposed=False, term=back, addend=earlier)
         )
 
-    record(y, [x, addend, lora.a if lora else None], rule)
+    record(y, [x, addend, b_transposed], rule)
     return y
 
 
-def _term(x: Tensor, down: Tensor, lift: Tensor, scale: Scalar) -> LowRankTerm:
-    return LowRankTerm(product(x, down, transposed=True, scale=scale), lift)
-
-
-def _add_gradient(gradient: Tensor, low_rank: Tensor, x: Tensor) -> None:
-    lanes, rank_quads = tuning.low_rank_gradient_tile()
+def _add_gradient(gradient: Tensor, low_rank: Columns, x: Tensor) -> None:
+    tile = tuning.low_rank_gradient_tile(low_rank.width, x.width)
+    kernel = load_kernel(
+        "product/low_rank_gradient",
+        THREADS=tile.threads,
+        LANES=tile.lanes,
+        BARRIERS=tile.lanes > 1,
+        RANK_QUADS=tile.rank_quads,
+        BATCH=tile.batch,
+    )
+    columns = 4 * tile.threads // tile.lanes
     launch(
-        load_kernel("product/low_rank_gradient", RANK_QUADS=rank_quads, **lanes.constants),
-        (ceil_div(low_rank.width, 4 * rank_quads), ceil_div(x.width, 4 * lanes.rows)),
+        kernel,
+        (ceil_div(low_rank.width, 4 * tile.rank_quads), ceil_div(x.width, columns)),
         work=2 * x.rows.capacity * low_rank.width * x.width,
-        low_rank=low_rank,
+        low_rank=low_rank.tensor,
         x=x,
         gradient=gradient,
         rows=x.rows,
         columns=x.width // 4,
         rank=low_rank.width // 4,
+        low_rank_first=low_rank.first // 4,
+        low_rank_step=low_rank.tensor.width // 4,
     )

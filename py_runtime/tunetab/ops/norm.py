@@ -2,7 +2,7 @@
 
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.autograd import Gradients, record
-from tunetab.graph.tensor import Tensor, new_like
+from tunetab.graph.tensor import Formula, Tensor, new_like
 from tunetab.graph.trace import launch
 from tunetab.ops import tuning
 from tunetab.ops.quads import quads_in_row
@@ -19,7 +19,7 @@ def rms_norm(
     def run(dy: Tensor | None = None, addend: Tensor | None = None) -> Tensor:
         y = new_like(x)
         runs = x.with_width(gain.width)
-        lanes = tuning.row_lanes(gain.width)
+        lanes = tuning.row_lanes(gain.width, runs.rows)
         launch(
             load_kernel(
                 "rms_norm", BACKWARD=dy is not None, ADDEND=addend is not None, **lanes.constants
@@ -44,5 +44,13 @@ def rms_norm(
     y = run(addend=residual)
     if residual is None:
         y.storage.remake = lambda _: run()
+        if gain.width == x.width:
+            operands: dict[str, Tensor | float] = {
+                "x": x,
+                "gain": gain,
+                "eps": eps,
+                "offset": offset,
+            }
+            y.storage.formula = Formula({"INPUT": "normed"}, operands)
     record(y, [x, residual], rule)
     return y

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tunetab.formats.manifest import BLOCKS
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.tensor import Count, Tensor, ceil_div, new_tensor, require_shape
 from tunetab.graph.trace import Scalar, launch
@@ -11,9 +12,24 @@ from tunetab.ops import tuning
 _NARROW_COLUMNS = 64
 
 
+class Columns(NamedTuple):
+    """Some columns of a tensor. Both numbers are multiples of 4."""
+
+    tensor: Tensor
+    first: int
+    width: int
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Columns":
+        return cls(tensor, 0, tensor.width)
+
+
 class LowRankTerm(NamedTuple):
-    low_rank: Tensor  # [rows, rank]
-    lift: Tensor  # [rank, columns]
+    """low_rank [rows, rank] times the `rank` rows of lift [_, columns] from `lift_first` on."""
+
+    low_rank: Columns
+    lift: Tensor
+    lift_first: int = 0
 
 
 def product(
@@ -24,7 +40,7 @@ def product(
     term: LowRankTerm | None = None,
     addend: Tensor | None = None,
     scale: Scalar = 1.0,
-    into: Tensor | None = None,
+    into: Columns | None = None,
 ) -> Tensor:
     """scale * (x @ weight + term) + addend, or with weight.T. It has no gradient rule.
 
@@ -40,49 +56,66 @@ def product(
     one_row = addend is not None and addend.rows == Count(1)
     if addend is not None:
         require_shape("the addend of a product", addend, Count(1) if one_row else x.rows, columns)
-    y = into or new_tensor(x.rows, columns)
+    y = into or Columns.of(new_tensor(x.rows, columns))
 
-    constants: tuning.Constants = {
-        "FORMAT": weight.dtype,
-        "TRANSPOSED": transposed,
-        "LOW_RANK": term is not None,
-        "ADDEND": addend is not None,
-    }
-    if transposed and (columns <= _NARROW_COLUMNS or x.rows.capacity == 1):
-        name = "narrow"
-        block = tuning.narrow_tile(x.rows.capacity)
-        constants |= block.lanes.constants | {
-            "ROWS": block.rows,
-            "COLUMN_QUADS": block.column_quads,
-        }
-        tile_rows, tile_columns = block.rows, 4 * block.column_quads * block.lanes.rows
-    else:
-        tile = tuning.product_tile(x.rows.capacity, columns)
-        name = "tiled" if tile.depth_quads else "direct"
-        constants |= _tile_constants(tile, depth)
-        tile_rows, tile_columns = tile.rows, tile.columns
+    variant = _choose_variant(x.rows.capacity, depth, columns, weight, transposed=transposed)
+    kernel = load_kernel(
+        f"product/{variant.kernel}",
+        FORMAT=weight.dtype,
+        TRANSPOSED=transposed,
+        LOW_RANK=term is not None,
+        ADDEND=addend is not None,
+        **variant.constants,
+    )
     launch(
-        load_kernel(f"product/{name}", **constants),
-        (ceil_div(columns, tile_columns), x.rows.scaled(per=tile_rows)),
+        kernel,
+        (ceil_div(columns, variant.columns), x.rows.scaled(per=variant.rows)),
         work=2 * x.rows.capacity * (depth + rank) * columns,
         weights=weight,
         x=x,
-        low_rank=term.low_rank if term else None,
+        low_rank=term.low_rank.tensor if term else None,
         lift=term.lift if term else None,
         addend=addend,
-        y=y,
+        y=y.tensor,
         rows=x.rows,
         depth=depth // 4,
         columns=columns // 4,
         rank=rank // 4,
         addend_step=0 if one_row else columns // 4,
         scale=scale,
+        low_rank_first=term.low_rank.first // 4 if term else 0,
+        low_rank_step=term.low_rank.tensor.width // 4 if term else 0,
+        lift_first=term.lift_first // 4 if term else 0,
+        y_first=y.first // 4,
+        y_step=y.tensor.width // 4,
     )
-    return y
+    return y.tensor
 
 
-def _tile_constants(tile: tuning.ProductTile, depth: int) -> tuning.Constants:
-    return {
+class _Variant(NamedTuple):
+    kernel: str
+    constants: tuning.Constants
+    # Of y, in one workgroup.
+    rows: int
+    columns: int
+
+
+def _choose_variant(
+    rows: int, depth: int, columns: int, weight: Tensor, *, transposed: bool
+) -> _Variant:
+    constants: tuning.Constants
+    if transposed and (columns <= _NARROW_COLUMNS or rows <= tuning.FEW_ROWS):
+        packed = weight.dtype != "u32" and BLOCKS[weight.dtype][0] > 1
+        block = tuning.narrow_tile(rows, depth, columns, packed=packed)
+        constants = {
+            "ROWS": block.rows,
+            "COLUMN_QUADS": block.column_quads,
+            "DEPTH_RUN": block.depth_run,
+            **block.lanes.constants,
+        }
+        return _Variant("narrow", constants, block.rows, 4 * block.column_quads * block.lanes.rows)
+    tile = tuning.product_tile(rows, depth, columns)
+    constants = {
         "THREADS_X": tile.threads_x,
         "THREADS_Y": tile.threads_y,
         "COLUMN_QUADS": tile.column_quads,
@@ -91,3 +124,4 @@ def _tile_constants(tile: tuning.ProductTile, depth: int) -> tuning.Constants:
         "STAGES": tile.stages,
         "RAGGED_DEPTH": bool(tile.depth_quads and depth % (4 * tile.depth_quads)),
     }
+    return _Variant("tiled" if tile.depth_quads else "direct", constants, tile.rows, tile.columns)

@@ -16,8 +16,11 @@ def rope_angles(frequencies: NDArray[np.float32], positions: int) -> NDArray[np.
     return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
 
 
-def rope(x: Tensor, positions: Tensor, angles: Tensor, *, head_size: int) -> Tensor:
-    """Turns the first `angles.width` values of each head, pairing their two halves."""
+def rope(x: Tensor, places: Tensor, angles: Tensor, *, head_size: int) -> Tensor:
+    """Turns the first `angles.width` values of each head, pairing their two halves.
+
+    The last column of `places` [rows, 4] is the position.
+    """
     if angles.width % 2 or angles.width > head_size or x.width % head_size:
         raise ValueError(f"cannot turn {angles.width} of each {head_size} in rows of {x.width}")
     unit = 1 if angles.width % 8 or head_size % 4 else 4
@@ -28,7 +31,7 @@ def rope(x: Tensor, positions: Tensor, angles: Tensor, *, head_size: int) -> Ten
             load_kernel("rope", QUADS=unit == 4),
             (x.rows.scaled(x.width, per=256 * unit),),
             x=x,
-            positions=positions,
+            places=places,
             angles=angles,
             y=y,
             rows=x.rows,

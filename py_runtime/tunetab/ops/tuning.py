@@ -8,6 +8,22 @@ from tunetab.graph.trace import current_adapter
 
 Constants = dict[str, Constant]
 
+# Up to this many rows, a product is bound by reading its weight, and is one of the narrow kind.
+FEW_ROWS = 16
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def uses_barriers() -> bool:
+    """On a software adapter a barrier is a switch of coroutines, so threads there work alone."""
+    return not current_adapter().software
+
+
+def can_shuffle(lanes: int) -> bool:
+    return lanes <= current_adapter().subgroup_size
+
 
 @dataclass(frozen=True)
 class Lanes:
@@ -18,7 +34,14 @@ class Lanes:
 
     @property
     def constants(self) -> Constants:
-        return {"THREADS": self.threads, "LANES": self.lanes, "SHARED_ROWS": self.lanes > 1}
+        shuffled = min(self.lanes, current_adapter().subgroup_size) or 1
+        return {
+            "THREADS": self.threads,
+            "LANES": self.lanes,
+            "SHUFFLES": shuffled.bit_length() - 1,
+            "RUN": shuffled if shuffled > 1 else min(self.lanes, 8),
+            "BARRIERS": shuffled < self.lanes,
+        }
 
     @property
     def rows(self) -> int:
@@ -30,14 +53,17 @@ class Lanes:
 
 # For sums over a whole tensor, which one workgroup finishes.
 WHOLE_WORKGROUP = Lanes(64, 64)
-# Barriers are coroutine switches on a software adapter, so there a thread keeps a row to itself.
-_ALONE = Lanes(16, 1)
+ALONE = Lanes(16, 1)
 
 
-def row_lanes(width: int) -> Lanes:
-    if current_adapter().software:
-        return _ALONE
-    return Lanes(256, 8 if width <= 256 else 64 if width <= 2048 else 256)
+def row_lanes(width: int, rows: Count | None = None) -> Lanes:
+    """With only a few rows, the wait counts for more than the work."""
+    if not uses_barriers():
+        return ALONE
+    if rows is not None and rows.most <= FEW_ROWS:
+        lanes = min(256, _power_of_two(ceil_div(width, 4)))
+        return Lanes(max(lanes, 64), lanes)
+    return Lanes(256, 8 if width <= 128 else 32 if width <= 1024 else 64 if width <= 2048 else 256)
 
 
 @dataclass(frozen=True)
@@ -61,13 +87,14 @@ class ProductTile:
         return 4 * self.column_quads * self.threads_x
 
 
-def product_tile(rows: int, columns: int) -> ProductTile:
-    if current_adapter().software:
-        return ProductTile(8, 1, 4, 4)
-    for tile in (ProductTile(16, 16, 2, 2, 4), ProductTile(8, 16, 2, 2, 4)):
+def product_tile(rows: int, depth: int, columns: int) -> ProductTile:
+    if not uses_barriers():
+        # A large tile runs twice as fast there, but takes seconds to compile.
+        return ProductTile(8, 1, 4, 4) if depth * columns > 1 << 16 else ProductTile(8, 1, 1, 1)
+    for tile in (ProductTile(8, 16, 2, 2, 4), ProductTile(8, 8, 2, 2, 4)):
         if ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) >= 256:
             return tile
-    return ProductTile(8, 8, 2, 2, 4)
+    return ProductTile(8, 16, 2, 1, 4)
 
 
 @dataclass(frozen=True)
@@ -77,19 +104,34 @@ class NarrowTile:
     lanes: Lanes
     rows: int
     column_quads: int
+    depth_run: int = 1
 
 
-def narrow_tile(rows: int) -> NarrowTile:
-    if current_adapter().software:
-        return NarrowTile(_ALONE, 1, 1) if rows == 1 else NarrowTile(Lanes(4, 1), 4, 1)
-    return NarrowTile(Lanes(64, 64), 1, 1) if rows == 1 else NarrowTile(Lanes(64, 64), 4, 2)
+def narrow_tile(rows: int, depth: int, columns: int, *, packed: bool) -> NarrowTile:
+    if not uses_barriers():
+        return NarrowTile(ALONE, 1, 1) if rows == 1 else NarrowTile(Lanes(4, 1), 4, 1)
+    if rows > FEW_ROWS:
+        return NarrowTile(Lanes(32, 32), 4, 2)
+    run = 4 if packed else 2 if depth % 8 == 0 else 1
+    return NarrowTile(Lanes(128, 32 if columns >= 8192 else 64), min(rows, 4), 1, run)
 
 
-def low_rank_gradient_tile() -> tuple[Lanes, int]:
-    """The lanes that split the rows, and the rank quads of a thread."""
-    return (_ALONE, 4) if current_adapter().software else (Lanes(256, 32), 1)
+@dataclass(frozen=True)
+class GradientTile:
+    """Of wgsl/product/low_rank_gradient.wgsl."""
+
+    threads: int
+    lanes: int
+    rank_quads: int
+    batch: int
 
 
-def scan_tile(width: int) -> tuple[int, int]:
-    """The own quads of a workgroup, and the lanes that split the width (wgsl/delta/scan.wgsl)."""
-    return 8, min(16, ceil_div(width, 8))
+def low_rank_gradient_tile(rank: int, columns: int) -> GradientTile:
+    return GradientTile(256, 32, 1, 4) if uses_barriers() else GradientTile(16, 1, 4, 1)
+
+
+def scan_tile(width: int) -> tuple[Lanes, int]:
+    """The lanes that split the width, and the tokens loaded ahead (wgsl/delta/scan.wgsl)."""
+    if not uses_barriers():
+        return Lanes(16, _power_of_two(ceil_div(width, 16))), 1
+    return Lanes(128, _power_of_two(ceil_div(width, 16))), 1

@@ -1,11 +1,12 @@
 """The projection onto the vocabulary: log-probabilities for training, logits for decoding."""
 
+from tunetab.gpu.device import MAX_WORKGROUPS
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.autograd import Gradients, differentiating, record
 from tunetab.graph.tensor import Tensor, new_like, new_tensor, require_shape, round_up
 from tunetab.graph.trace import launch
 from tunetab.ops import tuning
-from tunetab.ops.product import product
+from tunetab.ops.product import Columns, product
 from tunetab.ops.quads import quad_grid, quads_in_row
 from tunetab.ops.rows import TABLE_STEP, Table, look_up
 
@@ -69,13 +70,10 @@ def target_log_probs(
     return y
 
 
-def row_logits(hidden: Tensor, table: Table) -> Tensor:
-    """hidden @ table.T for a single row, padded to a multiple of 4."""
-    if hidden.rows.capacity != 1:
-        raise ValueError(f"logits are made for one row, not {hidden.rows.capacity}")
-    logits = new_tensor(1, round_up(table.rows, 4))
-    # A dispatch has at most 65,535 workgroups, and each makes at least four logits.
-    for first, weight in table.chunks(1 << 17):
-        into = logits.view(first, 1, weight.rows.capacity)
-        product(hidden, weight, transposed=True, into=into)
+def logits_of(hidden: Tensor, table: Table) -> Tensor:
+    """hidden @ table.T, padded to a multiple of 4. For a few rows: it holds the whole vocabulary."""
+    logits = new_tensor(hidden.rows, round_up(table.rows, 4))
+    # A dispatch has at most 65,535 workgroups in a row, and each makes at least four logits.
+    for first, weight in table.chunks(4 * MAX_WORKGROUPS // TABLE_STEP * TABLE_STEP):
+        product(hidden, weight, transposed=True, into=Columns(logits, first, weight.rows.capacity))
     return logits

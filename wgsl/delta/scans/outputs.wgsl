@@ -3,8 +3,7 @@
 var<storage, read_write> y: array<vec4f>;
 var<storage, read_write> residuals: array<vec4f>;
 #if CACHED
-// [slots, value heads, key, value]
-var<storage, read_write> states: array<vec4f>;
+var<storage, read_write> states: array<mat4x4f>;
 #endif
 
 const OWN = VALUE;
