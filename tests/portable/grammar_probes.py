@@ -45,8 +45,8 @@ def timed(function, *args):
 async def time_grammars(device, tokenizer_json, size, cases):
     tokenizer = Tokenizer(tokenizer_json)
     vocabulary = Vocabulary(widened(tokenizer, size), [2], size)
-    trie, elapsed = timed(lambda: vocabulary.trie)
-    lines = [f"trie of {size:,} tokens and {len(trie.byte):,} nodes: {elapsed:.0f} ms"]
+    _, elapsed = timed(lambda: vocabulary.index)
+    lines = [f"index of {size:,} tokens: {elapsed:.0f} ms"]
     for name, (source, text) in cases.items():
         make = Grammar.from_gbnf if isinstance(source, str) else Grammar.from_json_schema
         grammar, elapsed = timed(make, source)

@@ -105,6 +105,45 @@ def test_containers_agree_with_the_validator():
         assert_agrees(schema, objects)
 
 
+def random_schema(rng, depth):
+    def inner():
+        return random_schema(rng, depth - 1)
+
+    values = [None, True, 0, 1, 1.0, 2.5, "", "é", "ab"]
+    makers = {
+        "type": lambda: rng.sample(["object", "array", "string", "number", "integer"], 2),
+        "enum": lambda: rng.sample(values, 4),
+        "required": lambda: rng.sample("ab", 1),
+        **dict.fromkeys(["minimum", "exclusiveMaximum"], lambda: rng.choice([-1, 0, 1, 2.5])),
+        **dict.fromkeys(
+            ["minLength", "maxLength", "minItems", "maxItems"], lambda: rng.randrange(3)
+        ),
+    }
+    if depth:
+        makers["properties"] = lambda: {name: inner() for name in rng.sample("abc", 2)}
+        makers |= dict.fromkeys(["items", "additionalProperties"], inner)
+        makers |= dict.fromkeys(["prefixItems", "allOf", "anyOf"], lambda: [inner(), inner()])
+        makers["oneOf"] = lambda: [
+            inner() | {"type": rng.choice(["object", "string"])} for _ in "ab"
+        ]
+    return {name: makers[name]() for name in rng.sample(list(makers), rng.randint(1, 4))}
+
+
+def test_whatever_a_random_schema_lets_through_is_valid():
+    rng, sampler, sampled = random.Random(0), np.random.default_rng(0), 0
+    for _ in range(60):
+        schema = random_schema(rng, 2)
+        try:
+            grammar = Grammar.from_json_schema(schema)
+        except TunetabError:
+            continue
+        for _ in range(3):
+            text = sample(grammar, BYTES, sampler, hurry_after=6)
+            assert is_valid(schema, text), (schema, text)
+            sampled += 1
+    assert sampled > 100
+
+
 def test_no_spelling_of_a_listed_name_passes_as_another_property():
     grammar = Grammar.from_json_schema(SCHEMAS["others"])
     keys = ["a", r"\u0061", "é", r"\u00e9", r"\u00E9", "", "z", r"\u00e8", "aa"]

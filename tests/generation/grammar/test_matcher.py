@@ -85,6 +85,17 @@ def test_masks_equal_brute_force_even_as_caches_overflow(monkeypatch):
             matcher.accept(byte)
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [".*", ".{0,23}", ".{24}", ".{25}", '[^"]{3} [a-z]*', "[^日]*", '. . | "aaa" .', '"\\n" .'],
+)
+def test_masks_are_exact_where_most_tokens_fit(rule):
+    runs = [symbol * count for symbol in "a日" for count in (1, 2, 3, 4, 5, 23, 24, 25, 26)]
+    vocabulary = vocabulary_of([*TOKENS, *map(str.encode, runs)])
+    matcher = Grammar.from_gbnf(f"root ::= {rule}").matcher(vocabulary)
+    assert np.array_equal(matcher.mask(), brute_force(matcher, vocabulary))
+
+
 def test_masks_of_a_real_vocabulary(tokenizer):
     vocabulary = Vocabulary(tokenizer, [END_OF_TURN], tokenizer.vocab_size + 64)
     matcher = Grammar.from_json_schema(SCHEMA).matcher(vocabulary)

@@ -18,7 +18,7 @@ DEAD, END = range(2)  # Nothing can follow; only the end of the text can.
 ALL_BYTES = (1 << 256) - 1
 
 # Branches and expressions visited to answer one question: a few seconds.
-MAX_WORK = 2_000_000
+MAX_WORK = 10_000_000
 _MAX_MERGE_DEPTH = 200
 
 _Branch = tuple[int, int, int, int]

@@ -14,6 +14,7 @@ from tunetab.generation.grammar.ranges import (
 )
 
 MAX_EXPRESSIONS = 100_000
+_MAX_USES = 3 * MAX_EXPRESSIONS  # A shared expression takes time whenever it is asked for.
 MAX_NESTING = 64
 MAX_COUNT = 2**32
 UNBOUNDED = 2**62
@@ -44,6 +45,7 @@ class Expressions:
         self.table = [Expression(Kind.CHOICE), Expression(Kind.SEQUENCE)]
         self.rule_names: dict[int, str] = {}
         self._indices: dict[Expression, int] = {}
+        self._uses = 0
 
     def byte(self, ranges: Iterable[Range]) -> int:
         byte_set = 0
@@ -110,6 +112,9 @@ class Expressions:
         self.table[rule] = Expression(Kind.CHOICE, (body,))
 
     def _shared(self, expression: Expression) -> int:
+        self._uses += 1
+        if self._uses > _MAX_USES:
+            raise TunetabError(f"The grammar is too large: it uses parts over {_MAX_USES:,} times.")
         index = self._indices.get(expression)
         if index is None:
             index = self._indices[expression] = self._append(expression)

@@ -1,7 +1,7 @@
 """A compiled grammar, and one generation's place in it."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -42,8 +42,8 @@ class Grammar:
 
     def matches(self, text: str) -> bool:
         automaton = Automaton(self._analysis)
-        data = text.encode(errors="surrogatepass")
-        return automaton.complete[automaton.read(automaton.start, data)]
+        characters = (symbol.encode(errors="surrogatepass") for symbol in text)
+        return automaton.complete[reduce(automaton.read, characters, automaton.start)]
 
     def matcher(self, vocabulary: Vocabulary) -> "Matcher":
         """Starts a text. Matchers are independent of one another."""

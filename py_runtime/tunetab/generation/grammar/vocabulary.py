@@ -1,14 +1,22 @@
 """A model's tokens as bytes, arranged for a grammar to judge them all at once."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tunetab.generation.grammar.ranges import SURROGATES, singles
 from tunetab.text.tokenizer import Tokenizer
 
 Indices = NDArray[np.intp]
+
+# A plain token is a few whole characters that any string or line may hold. Nearly all tokens are
+# plain, so inside a string they can be allowed together, without a walk.
+NOT_PLAIN = ((0, 0x1F), *singles('"\\\x7f'), SURROGATES)
+LONGEST_PLAIN = 24
+_PLAIN = re.compile("[^" + "".join(f"\\u{a:04x}-\\u{b:04x}" for a, b in NOT_PLAIN) + "]+")
 
 
 class Vocabulary:
@@ -27,9 +35,22 @@ class Vocabulary:
         return self._tokenizer.token_bytes(token_id)
 
     @cached_property
-    def trie(self) -> "Trie":
+    def index(self) -> "TokenIndex":
         """Built for the first mask."""
-        return Trie([self.text(token_id) for token_id in range(self.size)])
+        return TokenIndex([self.text(token_id) for token_id in range(self.size)])
+
+
+class TokenIndex:
+    def __init__(self, texts: list[bytes]) -> None:
+        # By token: its characters if it is plain, or else more than any plain token has.
+        self.plain_length = np.fromiter(map(_plain_length, texts), np.uint8, len(texts))
+        plain = self.plain_length <= LONGEST_PLAIN
+        self.plain, self.others = (Trie(texts, np.flatnonzero(which)) for which in (plain, ~plain))
+
+
+def _plain_length(data: bytes) -> int:
+    text = data.decode("utf-8", "surrogateescape")
+    return len(text) if len(text) <= LONGEST_PLAIN and _PLAIN.fullmatch(text) else LONGEST_PLAIN + 1
 
 
 class Trie:
@@ -39,8 +60,8 @@ class Trie:
     have the same bytes, as with byte fallback, `twins` are those left out for their `originals`.
     """
 
-    def __init__(self, texts: list[bytes]) -> None:
-        order = sorted((i for i, text in enumerate(texts) if text), key=texts.__getitem__)
+    def __init__(self, texts: list[bytes], token_ids: Indices) -> None:
+        order = sorted(filter(texts.__getitem__, token_ids.tolist()), key=texts.__getitem__)
         ordered = [texts[token_id] for token_id in order]
         data = np.frombuffer(b"".join(ordered), np.uint8)
         lengths = np.fromiter(map(len, ordered), np.intp, len(ordered))
