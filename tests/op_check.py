@@ -8,7 +8,9 @@ TOLERANCE = 1e-5
 DIRECTIONS = 4
 
 
-def check_op(host, name, kernels, make, decode=lambda operand: operand.values):
+def check_op(
+    host, name, kernels, make, decode=lambda operand: operand.values, *, tolerance=TOLERANCE
+):
     """`make(name)` gives the case on either host; `decode` gives an operand's values here."""
     case = make(name)
     operands = {
@@ -23,7 +25,7 @@ def check_op(host, name, kernels, make, decode=lambda operand: operand.values):
 
     y = results.pop("y")
     assert y.shape == expected.shape
-    assert np.abs(y - expected).max() <= TOLERANCE * np.abs(expected).max()
+    assert np.abs(y - expected).max() <= tolerance * np.abs(expected).max()
     assert results.keys() == {key for key, x in case.operands.items() if x.role != "constant"}
     for key, gradient in results.items():
         # Along a standard normal direction, an error of norm e moves the slope by about e.
@@ -31,4 +33,4 @@ def check_op(host, name, kernels, make, decode=lambda operand: operand.values):
         for direction in random.standard_normal((DIRECTIONS, *gradient.shape)):
             nudged = case.reference(**operands | {key: operands[key] + 1e-30j * direction})
             errors.append((gradient * direction).sum() - (nudged.imag * dy).sum() * 1e30)
-        assert np.sqrt(np.mean(np.square(errors))) <= TOLERANCE * np.linalg.norm(gradient), key
+        assert np.sqrt(np.mean(np.square(errors))) <= tolerance * np.linalg.norm(gradient), key

@@ -26,6 +26,9 @@ _LLAMA3_ROPE = {
 _DELTA_NET = {
     "num_hidden_layers": 3,
     "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    # With 1e-6, the norm of a first token's tiny output magnifies rounding so much that PyTorch's
+    # f32 gradient norms stray 3e-3 from its float64 ones within ten steps.
+    "rms_norm_eps": 1e-4,
     "linear_num_key_heads": 3,
     "linear_num_value_heads": 6,
     "linear_key_head_dim": 20,

@@ -253,6 +253,27 @@ CASES = SEQUENCE_CASES | {
 }
 
 
+def _scaled_rows(case):
+    """Rows far above and far below the range of f16, whose results are brought level again."""
+    x = case.operands["x"].values
+    factors = np.geomspace(1e-9, 1e6, len(x), dtype=np.float32)[:, None]
+    x *= factors
+    gain = whole(np.ones((1, len(case.operands["w"].values))))
+    return Case(
+        lambda gain, **tensors: rms_norm(case.op(**tensors), gain, eps=0),
+        lambda gain, **arrays: _normed(case.reference(**arrays), gain, 0),
+        case.operands | {"gain": gain},
+    )
+
+
+# For the adapters that have f16 products, which take sizes that are multiples of 8.
+HALF_CASES = {
+    "half-lora": lambda: _linear(139, 280, 200, "bf16", rank=44, residual=True),
+    "half-plain": lambda: _linear(300, 72, 136, "f16"),
+    "half-any-magnitude": lambda: _scaled_rows(_linear(37, 280, 200, "bf16", rank=4)),
+}
+
+
 def make_case(name):
     RANDOM.bit_generator.state = np.random.default_rng(list(name.encode())).bit_generator.state
-    return CASES[name]()
+    return (CASES | HALF_CASES)[name]()

@@ -20,7 +20,7 @@ SPARE_ROWS = 70
 def using_kernels(device, kernels):
     """Makes the device pick the "software" or the "gpu" variants.
 
-    "baseline" is the latter with no subgroups, and None leaves the device to choose.
+    "baseline" is the latter with no subgroups, "half" with f16 products, and None leaves the device to choose.
     """
     real = device.adapter
     if kernels:
@@ -53,7 +53,10 @@ async def run_case(device, name, kernels, dy, make=make_case):
         if operand.role == "parameter":
             sinks[key] = memory.declare(rows, width)
 
-    with using_kernels(device, kernels), tracing(device.adapter) as trace:
+    with (
+        using_kernels(device, kernels),
+        tracing(device.adapter, half_products=kernels == "half") as trace,
+    ):
         with taping() as tape:
             y = declare_output(case.op(**tensors))
         results = {"y": y, **sinks}

@@ -31,9 +31,9 @@ async def train(device, source, weights, updates, options, kernels=None):
             return gradients, [await step for step in pending], await trainer.adapter.read()
 
 
-async def losses(device, source, weights, updates, options):
+async def steps(device, source, weights, updates, options):
     async with open_trainer(device, source, weights, **options) as trainer:
-        return [(await trainer.submit(batches)).loss for batches in updates]
+        return [await trainer.submit(batches) for batches in updates]
 
 
 async def logits_after(device, source, weights, pieces, kernels=None):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from oracle import Oracle, assert_pairs_close, random_sample, relative_error
-from portable.training import logits_after, losses, train
+from portable.training import logits_after, steps, train
 from tiny_models import FAMILIES, save_tiny_model
 from tunetab.training.optimizer import AdamW
 from tunetab.training.packing import Sample
@@ -29,8 +29,8 @@ def _updates(count):
     return [first, *(rest[step % 3] for step in range(count - 1))]
 
 
-def _assert_trains_alike(host, source, oracle, *, steps=10, kernels=None, **options):
-    updates = _updates(steps)
+def _assert_trains_alike(host, source, oracle, *, count=10, kernels=None, **options):
+    updates = _updates(count)
     options = {"optimizer": AdamW(lr=3e-3), "max_batch_tokens": 128} | options
 
     gradients, results, final = host.run(train, source, oracle.weights(), updates, options, kernels)
@@ -66,13 +66,13 @@ def test_gradients_and_ten_losses(host, store, folders, family):
 @pytest.mark.parametrize("family", ["qwen3.5", "gemma3"])
 def test_recomputation(native, store, folders, family):
     folder = folders[family]
-    _assert_trains_alike(native, store.open(str(folder)), Oracle(folder), steps=2, recompute=True)
+    _assert_trains_alike(native, store.open(str(folder)), Oracle(folder), count=2, recompute=True)
 
 
 def test_the_kernels_of_real_gpus(native, store, folders):
     folder = folders["qwen3.5"]
     _assert_logits_alike(native, store.open(str(folder)), Oracle(folder), "gpu")
-    _assert_trains_alike(native, store.open(str(folder)), Oracle(folder), steps=2, kernels="gpu")
+    _assert_trains_alike(native, store.open(str(folder)), Oracle(folder), count=2, kernels="gpu")
 
 
 def test_chosen_layers_and_modules_with_every_optimiser_setting(native, store, folders):
@@ -97,8 +97,9 @@ def test_first_losses_of_the_real_model(native, store, smollm2):
     oracle = Oracle(smollm2, rank=16, alpha=32, b_scale=0.003)
     options = {"optimizer": AdamW(), "max_length": len(ids), "max_batch_tokens": len(ids)}
 
-    actual = native.run(losses, store.open(str(smollm2)), oracle.weights(), updates, options)
+    results = native.run(steps, store.open(str(smollm2)), oracle.weights(), updates, options)
 
+    actual = [result.loss for result in results]
     expected = [loss for loss, _ in oracle.train(updates, AdamW())]
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-3, equal_nan=False)
     assert expected[-1] < expected[0] - 0.1

@@ -33,3 +33,9 @@ fn silu_slope(x: vec4f) -> vec4f {
     let s = sigmoid(x);
     return s * (1.0 + x * (1.0 - s));
 }
+
+// Eight values as f16.
+fn pack_halves(m: mat2x4f) -> vec4u {
+    return vec4u(
+        pack2x16float(m[0].xy), pack2x16float(m[0].zw), pack2x16float(m[1].xy), pack2x16float(m[1].zw));
+}

@@ -14,7 +14,7 @@ from tunetab.formats.settings import Settings
 from tunetab.models.lora import initial_lora
 from tunetab.models.model import Model
 from tunetab.training.packing import Sample
-from tunetab.training.trainer import Trainer
+from tunetab.training.trainer import Precision, Trainer
 
 Size = Annotated[int, msgspec.Meta(gt=0)]
 # These updates let the driver finish compiling and the submissions find their size.
@@ -30,6 +30,7 @@ class Workload(Settings, frozen=True, kw_only=True):
     layers: list[int] | None = None
     modules: list[str] | None = None
     steps: Size = 8
+    dtype: Precision = "f32"
     gradient_checkpointing: bool | None = None
     memory_limit_gib: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
@@ -70,6 +71,7 @@ async def measure_training(model: Model, workload: Workload, *, profile: bool) -
         weights,
         max_length=workload.length,
         max_batch_tokens=tokens,
+        dtype=workload.dtype,
         recompute=workload.gradient_checkpointing,
         memory_limit=None if limit is None else int(limit * 2**30),
     )

@@ -25,6 +25,7 @@ from tunetab.gpu.device import (
 )
 from tunetab.gpu.shaders import Kernel
 
+_MATRIX_FEATURES = ("shader-f16", "chromium-experimental-subgroup-matrix")
 _ERROR_FILTERS = ("validation", "internal", "out-of-memory")
 
 
@@ -40,6 +41,19 @@ def _settled(*promises: Any) -> Any:
 def _camel_case(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(word.title() for word in rest)
+
+
+def _fits_matrix_kernel(adapter: Any) -> bool:
+    about = adapter.info
+    shapes = {
+        (shape.componentType, shape.resultComponentType, shape.M, shape.N, shape.K)
+        for shape in about.subgroupMatrixConfigs
+    }
+    return (
+        ("f16", "f32", 16, 16, 16) in shapes
+        and about.subgroupMinSize == about.subgroupMaxSize == 32
+        and adapter.limits.maxComputeWorkgroupStorageSize >= 48 << 10
+    )
 
 
 async def open_browser_device(replay: Callable[..., None], *, baseline: bool = False) -> Device:
@@ -62,7 +76,7 @@ async def open_browser_device(replay: Callable[..., None], *, baseline: bool = F
     names = {name: _camel_case(name) for name in Limits.__struct_fields__}
     offered = {name: int(getattr(adapter.limits, camel)) for name, camel in names.items()}
     about = adapter.info
-    wanted = () if baseline else ("subgroups", "timestamp-query")
+    wanted = () if baseline else ("subgroups", "timestamp-query", *_MATRIX_FEATURES)
     features = tuple(feature for feature in wanted if adapter.features.has(feature))
     info = AdapterInfo(
         name=about.description or f"{about.vendor} {about.architecture}".strip() or "this GPU",
@@ -71,6 +85,7 @@ async def open_browser_device(replay: Callable[..., None], *, baseline: bool = F
         or about.architecture == "swiftshader",
         features=features,
         subgroup_size=about.subgroupMinSize if "subgroups" in features else 0,
+        half_matrices=set(_MATRIX_FEATURES) <= set(features) and _fits_matrix_kernel(adapter),
         limits=Limits() if baseline else Limits(**offered),
     )
     limits = {names[name]: value for name, value in msgspec.structs.asdict(info.limits).items()}

@@ -46,6 +46,8 @@ class AdapterInfo(msgspec.Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     # Every subgroup has at least this many threads; 0 without the feature.
     subgroup_size: int = 0
+    # Whether it can run wgsl/product/matrix.wgsl.
+    half_matrices: bool = False
 
 
 @dataclass(eq=False)

@@ -30,6 +30,7 @@ _UNROLL = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _STORAGE = re.compile(r"^var<storage, (read|read_write)> (\w+):", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^(?:enable |diagnostic\().*\n", re.MULTILINE)
 _ARGS = re.compile(r"^struct Args \{(.*?)\}", re.MULTILINE | re.DOTALL)
 
 
@@ -53,7 +54,8 @@ def load_kernel(name: str, **constants: Constant) -> Kernel:
         for key, value in constants.items()
         if not isinstance(value, str)
     )
-    source = declarations + _assemble(f"{name}.wgsl", constants)
+    body = _assemble(f"{name}.wgsl", constants)
+    source = "".join(_DIRECTIVE.findall(body)) + declarations + _DIRECTIVE.sub("", body)
     source = _unroll(source, source)
 
     buffers: dict[str, bool] = {}

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,22 @@ Inputs = Mapping[str, NDArray[Any]]
 Variables = Mapping[str, float]
 
 
+def _resolve(scalar: Scalar, variables: Variables) -> float:
+    if isinstance(scalar, Count):
+        return scalar.value(variables)
+    return variables[scalar.name] if isinstance(scalar, Variable) else scalar
+
+
+class _Slot(NamedTuple):
+    offset: int
+    layout: str
+    scalars: tuple[Scalar, ...]
+
+    def pack(self, args: bytearray, variables: Variables) -> None:
+        values = [_resolve(scalar, variables) for scalar in self.scalars]
+        struct.pack_into(self.layout, args, self.offset, *values)
+
+
 class Program:
     def __init__(self, device: Device, plan: MemoryPlan) -> None:
         self.device = device
@@ -46,7 +62,19 @@ class Program:
             )
             self._slot_of.append(slots.setdefault((layout, dispatch.args), len(slots)))
             grids.append([extents.setdefault(n, len(extents)) for n in dispatch.grid])
-        self._slots = list(slots)
+        self._args = bytearray(ALIGNMENT * len(slots))
+        # For each variable, the slots to pack again when it changes.
+        self._slots_of: dict[str, list[_Slot]] = {}
+        for (layout, scalars), index in slots.items():
+            slot = _Slot(index * ALIGNMENT, layout, scalars)
+            names = {x.name for x in scalars if isinstance(x, Count | Variable) and x.name}
+            for name in names:
+                self._slots_of.setdefault(name, []).append(slot)
+            if not names:
+                slot.pack(self._args, {})
+        self._staged: dict[str, float] | None = None
+        self._counts: list[float] = []
+        self._grids = np.empty((0, 3), np.uint32)
         self._extents = list(extents)
         self._grid_extents = np.array(grids, np.intp)
         self._work_before = np.cumsum([0.0, *(dispatch.work for dispatch in plan.dispatches)])[:-1]
@@ -68,7 +96,7 @@ class Program:
         return program
 
     async def _load(self, borrowed: list[Buffer]) -> None:
-        for size in [ALIGNMENT * len(self._slots), *self.plan.buffer_sizes[len(borrowed) :]]:
+        for size in [len(self._args), *self.plan.buffer_sizes[len(borrowed) :]]:
             self._owned.append(self.device.create_buffer(size))
         await self.device.check()
         args, *fresh = self._owned
@@ -98,9 +126,11 @@ class Program:
     def run(self, inputs: Inputs, variables: Variables) -> None:
         """Queues one run and returns. Read outputs with `read_tensor` before the next."""
         grids = self._stage(inputs, variables)
-        slices = self._work_before // (self.device.pace * _SUBMISSION_SECONDS)
-        cuts = [0, *(np.flatnonzero(np.diff(slices)) + 1).tolist(), len(grids)]
-        self.device.submit(self._commands, grids, cuts)
+        most = self.device.pace * _SUBMISSION_SECONDS
+        cuts = []
+        if self._work_before[-1] > most:
+            cuts = (np.flatnonzero(np.diff(self._work_before // most)) + 1).tolist()
+        self.device.submit(self._commands, grids, [0, *cuts, len(grids)])
 
     async def profile(self, inputs: Inputs, variables: Variables) -> NDArray[np.float64]:
         """Runs once, and gives the seconds that each of `plan.dispatches` took."""
@@ -117,21 +147,22 @@ class Program:
         """Writes a run's inputs and scalars, and gives its workgroup counts."""
         if not self._owned:
             raise ValueError("the program was disposed")
-
-        def resolve(scalar: Scalar) -> float:
-            if isinstance(scalar, Count):
-                return scalar.value(variables)
-            return variables[scalar.name] if isinstance(scalar, Variable) else scalar
-
         for name, tensor in self.plan.trace.inputs.items():
             if tensor.storage in self.plan.placement:
                 write_tensor(self.device, tensor, inputs[name])
-        args = self._owned[0]
-        packed = bytearray(args.size)
-        for slot, (layout, scalars) in enumerate(self._slots):
-            struct.pack_into(layout, packed, slot * ALIGNMENT, *map(resolve, scalars))
-        self.device.write(Binding(args, 0, args.size), packed)
-        return np.array([resolve(n) for n in self._extents], np.uint32)[self._grid_extents]
+        # From one decoded token to the next almost nothing changes, and little time can be spared.
+        current = {name: variables[name] for name in self._slots_of}
+        if current != self._staged:
+            before, self._staged = self._staged or {}, None
+            for name, slots in self._slots_of.items():
+                for slot in slots if current[name] != before.get(name) else ():
+                    slot.pack(self._args, variables)
+            self.device.write(Binding(self._owned[0], 0, len(self._args)), self._args)
+            self._staged = current
+        counts = [_resolve(extent, variables) for extent in self._extents]
+        if counts != self._counts:
+            self._counts, self._grids = counts, np.array(counts, np.uint32)[self._grid_extents]
+        return self._grids
 
     def dispose(self) -> None:
         for buffer in self._owned:

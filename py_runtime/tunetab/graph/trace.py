@@ -27,24 +27,32 @@ class Dispatch:
 @dataclass
 class Trace:
     adapter: AdapterInfo
+    # Whether large products round their operands to f16, for the adapter's matrix units.
+    half_products: bool = False
     dispatches: list[Dispatch] = field(default_factory=list)
     # Written before each run, written once, and read after a run.
     inputs: dict[str, Tensor] = field(default_factory=dict)
     constants: list[tuple[Tensor, NDArray[Any]]] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
+    # What ops made of a tensor that its other readers can use too.
+    derived: dict[Tensor, tuple[Tensor, ...]] = field(default_factory=dict)
 
 
 _current: ContextVar[Trace] = ContextVar("trace")
 
 
 @contextmanager
-def tracing(adapter: AdapterInfo) -> Iterator[Trace]:
-    trace = Trace(adapter)
+def tracing(adapter: AdapterInfo, *, half_products: bool = False) -> Iterator[Trace]:
+    trace = Trace(adapter, half_products)
     token = _current.set(trace)
     try:
         yield trace
     finally:
         _current.reset(token)
+
+
+def current_trace() -> Trace:
+    return _current.get()
 
 
 def current_adapter() -> AdapterInfo:

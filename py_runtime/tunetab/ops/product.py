@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tunetab.formats.manifest import BLOCKS
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.tensor import Count, Tensor, ceil_div, new_tensor, require_shape
-from tunetab.graph.trace import Scalar, launch
+from tunetab.graph.trace import Scalar, current_trace, launch
 from tunetab.ops import tuning
 
 # Too few to fill a GPU with tiles.
@@ -65,14 +65,18 @@ def product(
         TRANSPOSED=transposed,
         LOW_RANK=term is not None,
         ADDEND=addend is not None,
+        HALVES=variant.kernel == "matrix",
         **variant.constants,
     )
+    halves, row_scales = _as_halves(x) if variant.kernel == "matrix" else (None, None)
     launch(
         kernel,
         (ceil_div(columns, variant.columns), x.rows.scaled(per=variant.rows)),
         work=2 * x.rows.capacity * (depth + rank) * columns,
         weights=weight,
-        x=x,
+        x=None if halves else x,
+        halves=halves,
+        row_scales=row_scales,
         low_rank=term.low_rank.tensor if term else None,
         lift=term.lift if term else None,
         addend=addend,
@@ -90,6 +94,23 @@ def product(
         y_step=y.tensor.width // 4,
     )
     return y.tensor
+
+
+def _as_halves(x: Tensor) -> tuple[Tensor, ...]:
+    derived = current_trace().derived
+    if x not in derived:
+        halves, row_scales = derived[x] = new_tensor(x.rows, x.width, "f16"), new_tensor(x.rows, 1)
+        lanes = tuning.row_lanes(x.width // 2)
+        launch(
+            load_kernel("product/to_halves", **lanes.constants),
+            lanes.grid(x.rows),
+            x=x,
+            halves=halves,
+            row_scales=row_scales,
+            rows=x.rows,
+            width=x.width // 8,
+        )
+    return derived[x]
 
 
 class _Variant(NamedTuple):
@@ -114,6 +135,10 @@ def _choose_variant(
             **block.lanes.constants,
         }
         return _Variant("narrow", constants, block.rows, 4 * block.column_quads * block.lanes.rows)
+    if current_trace().half_products and depth % 8 == columns % 8 == 0:
+        unit = tuning.matrix_tile(rows, columns)
+        constants = {name.upper(): value for name, value in vars(unit).items()}
+        return _Variant("matrix", constants, unit.rows, unit.columns)
     tile = tuning.product_tile(rows, depth, columns)
     constants = {
         "THREADS_X": tile.threads_x,

@@ -98,6 +98,28 @@ def product_tile(rows: int, depth: int, columns: int) -> ProductTile:
 
 
 @dataclass(frozen=True)
+class MatrixTile:
+    """Subgroups, and the fragments that each one holds (wgsl/product/matrix.wgsl)."""
+
+    subgroups_x: int
+    subgroups_y: int
+    fragments_x: int
+    fragments_y: int
+
+    @property
+    def rows(self) -> int:
+        return 16 * self.fragments_y * self.subgroups_y
+
+    @property
+    def columns(self) -> int:
+        return 16 * self.fragments_x * self.subgroups_x
+
+
+def matrix_tile(rows: int, columns: int) -> MatrixTile:
+    return MatrixTile(2, 4, 4, 2)
+
+
+@dataclass(frozen=True)
 class NarrowTile:
     """The block of y that a group of lanes computes (wgsl/product/narrow.wgsl)."""
 

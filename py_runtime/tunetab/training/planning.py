@@ -1,6 +1,7 @@
 """Traces a micro-batch, and chooses its rows and whether to recompute so that it fits."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from tunetab.errors import OutOfMemoryError, TunetabError
@@ -36,9 +37,13 @@ class Planner:
     decoder: Decoder
     objective: Objective
     state: OptimizerState
+    half_products: bool
+
+    def _tracing(self) -> AbstractContextManager[Trace]:
+        return tracing(self.decoder.model.device.adapter, half_products=self.half_products)
 
     def trace_loss(self, rows: int) -> Trace:
-        with tracing(self.decoder.model.device.adapter) as trace:
+        with self._tracing() as trace:
             batch = TracedBatch.declare(rows)
             state = self.objective.forward(self.decoder, batch)
             self._tally(self.objective.compute_loss(state, batch))
@@ -46,7 +51,7 @@ class Planner:
 
     def plan(self, rows: int, *, recompute: bool) -> TrainingPlan:
         model, adapter = self.decoder.model, self.decoder.adapter
-        with tracing(model.device.adapter) as trace:
+        with self._tracing() as trace:
             batch = TracedBatch.declare(rows)
             with taping() as tape:
                 state = self.objective.forward(replace(self.decoder, recompute=recompute), batch)

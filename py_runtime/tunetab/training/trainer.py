@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from tunetab.training.optimizer import MAX_TOTALS, AdamW, OptimizerState
 from tunetab.training.packing import PackedBatch, Sample, pack
 from tunetab.training.planning import Planner, TrainingPlan
 
+Precision = Literal["f32", "f16"]
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -54,8 +55,20 @@ class Trainer:
     _update: Program
 
     def __init__(
-        self, model: Model, weights: LoraWeights, optimizer: AdamW, objective: Objective
+        self,
+        model: Model,
+        weights: LoraWeights,
+        optimizer: AdamW,
+        objective: Objective,
+        dtype: Precision,
     ) -> None:
+        if dtype not in get_args(Precision):
+            raise TunetabError(f"dtype must be 'f32' or 'f16', not {dtype!r}.")
+        if dtype == "f16" and not model.device.adapter.half_matrices:
+            raise TunetabError(
+                f"Training in f16 needs WebGPU's subgroup matrices, and {model.device.adapter.name} "
+                "does not offer them here. Use f32."
+            )
         self.model = model
         self.device = model.device
         self.optimizer = optimizer
@@ -64,7 +77,9 @@ class Trainer:
         # Counts the updates that are queued too.
         self.step_count = 0
         self._state = OptimizerState(self.adapter)
-        self._planner = Planner(Decoder(model, self.adapter), objective, self._state)
+        self._planner = Planner(
+            Decoder(model, self.adapter), objective, self._state, dtype == "f16"
+        )
         self._programs: list[Program] = []
         self._evaluation: Program | None = None
         self._failures = 0
@@ -82,15 +97,19 @@ class Trainer:
         max_batch_tokens: int | None = None,
         recompute: bool | None = None,
         memory_limit: int | None = None,
+        dtype: Precision = "f32",
     ) -> "Trainer":
         """Starts from `weights`, which say what is trained.
 
         `max_length` and `max_batch_tokens` are the most tokens in a sample and in a batch. The
         plan stays within `memory_limit` bytes, and decides on recomputation unless told.
+        With `dtype` f16, large products round their operands to it; all else stays f32.
         """
         if max_length < 1:
             raise TunetabError(f"max_length must be at least 1, not {max_length}.")
-        trainer = cls(model, weights, optimizer or AdamW(), objective or SupervisedFineTuning())
+        trainer = cls(
+            model, weights, optimizer or AdamW(), objective or SupervisedFineTuning(), dtype
+        )
         plans = trainer._planner.fitting_plans(
             max_length=max_length,
             max_batch_tokens=max_batch_tokens,
