@@ -1,37 +1,91 @@
 """What a completion takes and gives. Names and defaults are those of llama.cpp's server."""
 
+import math
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 from msgspec import Meta
 
+from tunetab.errors import TunetabError
 from tunetab.formats.settings import Settings, read_settings
 
-Probability = Annotated[float, Meta(ge=0, le=1)]
+# Biases and penalties end here, so that a logit stays within float32 after all of them.
+LARGEST_BIAS = 1e30
 
-_LATER = """grammar n_probs logit_bias typical_p xtc_probability xtc_threshold penalty_last_n
-    penalty_repeat penalty_freq penalty_present mirostat mirostat_tau mirostat_eta dry_multiplier
-    dry_base dry_allowed_length dry_penalty_last_n dry_sequence_breakers"""
+Probability = Annotated[float, Meta(ge=0, le=1)]
+NonNegative = Annotated[float, Meta(ge=0)]
+Strength = Annotated[float, Meta(ge=-1e6, le=1e6)]
+Window = Annotated[int, Meta(ge=-1)]  # of the latest tokens, prompt included; 0: none, -1: all
+Text = Annotated[str, Meta(min_length=1)]
 
 
 class CompletionParams(Settings, frozen=True, kw_only=True):
-    refused_keys: ClassVar[Mapping[str, str]] = dict.fromkeys(
-        _LATER.split(), "is not supported yet"
-    )
-
     n_predict: Annotated[int, Meta(ge=-1)] = -1  # -1: until the model stops or the context is full
-    temperature: float = 0.8  # 0 or less: greedy
+    stop: tuple[Text, ...] = ()
+    seed: Annotated[int, Meta(ge=-1)] = -1  # -1: random
+    n_probs: Annotated[int, Meta(ge=0)] = 0
+
+    grammar: str = ""  # GBNF
+    json_schema: dict[str, Any] | None = None
+
+    # The samplers, in the order in which they act.
+    guidance_scale: Strength = 1.0  # 1: off
+    negative_prompt: str = ""
+
+    logit_bias: tuple[tuple[int | Text, float | bool], ...] = ()  # (id or text, bias or False)
+    ignore_eos: bool = False  # end tokens are never drawn
+
+    penalty_last_n: Window = 64
+    penalty_repeat: Annotated[float, Meta(ge=1e-6, le=1e6)] = 1.0
+    penalty_freq: Strength = 0.0
+    penalty_present: Strength = 0.0
+
+    dry_multiplier: NonNegative = 0.0  # 0: off
+    dry_base: Annotated[float, Meta(ge=1)] = 1.75
+    dry_allowed_length: Annotated[int, Meta(ge=0)] = 2
+    dry_penalty_last_n: Window = -1
+    dry_sequence_breakers: tuple[Text, ...] = ("\n", ":", '"', "*")
+
     top_k: int = 40  # 0 or less: off
+    typical_p: Probability = 1.0
     top_p: Probability = 0.95
     min_p: Probability = 0.05
-    seed: Annotated[int, Meta(ge=-1)] = -1  # -1: random
-    stop: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
-    ignore_eos: bool = False  # end tokens are never drawn
+    xtc_probability: Probability = 0.0
+    xtc_threshold: Probability = 0.1
+    temperature: float = 0.8  # 0 or less: greedy
+
+    mirostat: Annotated[int, Meta(ge=0, le=2)] = 0  # replaces everything from top-k to XTC
+    mirostat_tau: Annotated[float, Meta(ge=0, le=1e6)] = 5.0
+    mirostat_eta: Annotated[float, Meta(ge=0, le=1e6)] = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.grammar and self.json_schema is not None:
+            raise TunetabError("grammar and json_schema cannot both be set.")
+        for target, bias in self.logit_bias:
+            if bias is True or not bias < math.inf:
+                raise TunetabError(
+                    f"logit_bias cannot give {target!r} the bias {bias!r}: expected a number, or "
+                    "false to ban it."
+                )
 
 
 def read_completion_params(given: Mapping[str, object]) -> CompletionParams:
     return read_settings(CompletionParams, given)
+
+
+class TokenProb(msgspec.Struct, frozen=True, kw_only=True):
+    token_id: int
+    tok_str: str  # a byte that is no whole character is written as an escape, such as \xf0
+    prob: float
+
+
+class TokenProbs(msgspec.Struct, frozen=True, kw_only=True):
+    """A token that was drawn, and the `n_probs` likeliest at its place."""
+
+    content: str
+    probs: list[TokenProb]
 
 
 class Piece(msgspec.Struct, frozen=True, kw_only=True, tag=True):
@@ -39,6 +93,7 @@ class Piece(msgspec.Struct, frozen=True, kw_only=True, tag=True):
 
     text: str
     token_id: int | None  # None for held text that a cancellation lets go
+    probs: list[TokenProb] | None = None  # with `n_probs`
 
 
 class Timings(msgspec.Struct, frozen=True, kw_only=True):
@@ -76,3 +131,4 @@ class CompletionResult(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     stopping_word: str
     cancelled: bool
     timings: Timings
+    completion_probabilities: list[TokenProbs] | None = None  # with `n_probs`, one for each token

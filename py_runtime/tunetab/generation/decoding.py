@@ -1,0 +1,211 @@
+"""The token loop: draw from the logits, feed the token, and again, for a batch of sequences."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import Generic, NamedTuple, Protocol, TypeVar, cast
+
+from tunetab.generation.completion import TokenProb
+from tunetab.generation.sampling.device import DeviceSampler, check_token
+from tunetab.generation.sampling.sampler import Choice, Sampler
+
+
+class CachedSequence(Protocol):
+    @property
+    def slot(self) -> int: ...
+
+    @property
+    def tokens(self) -> Sequence[int]: ...
+
+    def confirm(self, token: int, /) -> None:
+        """Names the token that the oldest unconfirmed step fed."""
+
+    def rewind(self, length: int, /) -> None:
+        """Drops the unconfirmed steps too."""
+
+
+SequenceT = TypeVar("SequenceT", bound=CachedSequence)
+
+
+class Stepper(Protocol[SequenceT]):
+    """What the loop needs of a context. Row i of its logits and tokens is a step's sequence i."""
+
+    @property
+    def stale(self) -> bool: ...
+
+    async def prepare_steps(self, count: int, /) -> None: ...
+
+    def write_drawn(self, ids: list[int], /) -> None: ...
+
+    def step(self, sequences: list[SequenceT], /) -> None: ...
+
+
+class Drawn(NamedTuple):
+    index: int  # type: ignore[assignment]  # of the run
+    token: int
+    probs: list[TokenProb] | None
+
+
+class Run(Generic[SequenceT]):
+    """One completion. It ends at an end token, after `most` tokens, or on `stop`."""
+
+    def __init__(
+        self, sequence: SequenceT, sampler: Sampler, *, most: int, negative: SequenceT | None = None
+    ) -> None:
+        self.sequences = [sequence] if negative is None else [sequence, negative]
+        self.sampler = sampler
+        self.remaining = most
+        # The last token drawn. The sequences get it once the token after it is accepted, so that
+        # what they hold does not depend on how far ahead the GPU ran.
+        self.pending: int | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.remaining <= 0
+
+    def stop(self) -> None:
+        self.remaining = 0
+
+    def accept(self, choice: Choice) -> None:
+        if self.pending is not None:
+            for sequence in self.sequences:
+                sequence.confirm(self.pending)
+        self.pending = choice.token
+        self.sampler.accept(choice)
+        self.remaining = 0 if choice.token in self.sampler.lexicon.end_ids else self.remaining - 1
+
+
+async def decode(
+    context: Stepper[SequenceT], gpu: DeviceSampler, runs: Sequence[Run[SequenceT]]
+) -> AsyncGenerator[Drawn, None]:
+    """Draws until every run has finished, or until the context goes stale.
+
+    On entry the logits of the runs' sequences, sorted by slot, are the context's first rows. On
+    any exit, each sequence holds what it did then and all but the last of the tokens drawn for it.
+    """
+    try:
+        batch = _Batch(context, gpu, dict(enumerate(runs)))
+        await context.prepare_steps(len(batch.sequences))
+        while True:
+            on_device = all(run.sampler.on_device for run in batch.runs.values())
+            async with aclosing(batch.run_ahead() if on_device else batch.run_in_turns()) as tokens:
+                async for drawn in tokens:
+                    yield drawn
+            # Rows close up when a run leaves, so nothing may be in flight across that change.
+            live = {index: run for index, run in batch.runs.items() if not run.finished}
+            if not live:
+                return
+            batch = _Batch(context, gpu, live)
+            await context.prepare_steps(len(batch.sequences))
+            if context.stale:
+                return
+            batch.feed_pending()
+    finally:
+        for run in runs:
+            run.pending = None
+            for sequence in run.sequences:
+                sequence.rewind(len(sequence.tokens))
+
+
+class _Batch(Generic[SequenceT]):
+    """Runs that step together, until one of them finishes."""
+
+    def __init__(
+        self, context: Stepper[SequenceT], gpu: DeviceSampler, runs: dict[int, Run[SequenceT]]
+    ) -> None:
+        self.runs = runs
+        self._context = context
+        self._gpu = gpu
+        owners = [(sequence, run) for run in runs.values() for sequence in run.sequences]
+        owners.sort(key=lambda owner: owner[0].slot)
+        self.sequences = [sequence for sequence, _ in owners]
+        self._owners = [run for _, run in owners]
+        rows = {sequence.slot: row for row, sequence in enumerate(self.sequences)}
+        self._selections = [
+            run.sampler.selection(rows[run.sequences[0].slot], rows[run.sequences[-1].slot])
+            for run in runs.values()
+        ]
+        gpu.assign(self._selections)
+
+    @property
+    def _may_step(self) -> bool:
+        return not self._context.stale and not any(run.finished for run in self.runs.values())
+
+    def feed_pending(self) -> None:
+        self._context.write_drawn([cast(int, run.pending) for run in self._owners])
+        self._context.step(self.sequences)
+
+    async def run_ahead(self) -> AsyncGenerator[Drawn, None]:
+        """The GPU draws and feeds itself, and the host learns the tokens later."""
+        gpu, pace, runs = self._gpu, self._gpu.pace, self.runs.values()
+        gpu.set_edits([run.sampler.edits.current() for run in runs])
+        pace.restart()
+        unqueued = min(run.remaining for run in runs) - 1
+        # The first token travels alone: it needs no step, and the user is waiting for it.
+        flights = deque([self._queue_burst(1, ahead=0, stepping=False)])
+        ahead = 1
+        try:
+            while not all(run.finished for run in runs):
+                while len(flights) < pace.bursts_in_flight and unqueued > 0 and self._may_step:
+                    size = min(pace.burst, unqueued)
+                    flights.append(self._queue_burst(size, ahead=ahead))
+                    unqueued, ahead = unqueued - size, ahead + size
+                if not flights:
+                    return
+                steps = gpu.burst_tokens(await flights.popleft())
+                pace.arrived(len(steps), at=time.perf_counter())
+                ahead -= len(steps)
+                for tokens in steps:
+                    for (index, run), token in zip(self.runs.items(), tokens, strict=True):
+                        if not run.finished:
+                            run.accept(Choice(check_token(token)))
+                            yield Drawn(index, token, None)
+        finally:
+            for flight in flights:
+                flight.add_done_callback(_discard)
+
+    def _queue_burst(
+        self, size: int, *, ahead: int, stepping: bool = True
+    ) -> asyncio.Future[bytes]:
+        samplers = [run.sampler for run in self.runs.values()]
+        self._gpu.begin_burst(
+            [[sampler.chance(ahead + step) for sampler in samplers] for step in range(size)]
+        )
+        for _ in range(size):
+            if stepping:
+                self._context.step(self.sequences)
+            self._gpu.draw()
+        return asyncio.ensure_future(self._gpu.end_burst(size))
+
+    async def run_in_turns(self) -> AsyncGenerator[Drawn, None]:
+        """The GPU lists candidates, and the host draws before each step."""
+        gpu, runs = self._gpu, self.runs.values()
+        readers = [partial(gpu.read_logits, selection.row) for selection in self._selections]
+        while True:
+            softmaxes = {}
+            if any(run.sampler.reports_softmax for run in runs):
+                unedited = await gpu.likeliest(edited=False)
+                for run, likeliest, read in zip(runs, unedited, readers, strict=True):
+                    if run.sampler.reports_softmax:
+                        softmaxes[run] = await run.sampler.softmax(likeliest, read)
+            gpu.set_edits([run.sampler.edits.current() for run in runs])
+            edited = await gpu.likeliest()
+            for (index, run), likeliest, read in zip(
+                self.runs.items(), edited, readers, strict=True
+            ):
+                choice = None if run.finished else await run.sampler.choose(likeliest, read)
+                if choice and not run.finished:  # it may have been stopped during the wait
+                    run.accept(choice)
+                    yield Drawn(index, choice.token, softmaxes.get(run, choice.probs))
+            if not self._may_step:
+                return
+            self.feed_pending()
+
+
+def _discard(flight: asyncio.Future[bytes]) -> None:
+    """Nobody needs steps past a stop, or their errors: a lost GPU fails the next read too."""
+    if not flight.cancelled():
+        flight.exception()
