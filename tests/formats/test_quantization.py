@@ -7,6 +7,7 @@ from safetensors import safe_open
 
 from dequantized import dequantize, gguf_type
 from tunetab.errors import TunetabError
+from tunetab.formats.quantization.emphasis import column_emphasis
 from tunetab.formats.quantization.quantize import QUANTIZERS, quantize
 
 # Half a step of a grid that spans a group's values, as a share of the largest.
@@ -43,6 +44,16 @@ def test_q5_0_is_closer_than_the_reference(real_weights):
 def test_q4_k_is_closer_than_llama_cpp(real_weights):
     # The `gguf` package cannot write Q4_K. This is quantize_row_q4_K_ref of b9222 on these rows.
     assert squared_error(round_trip(real_weights, "q4_k"), real_weights) < 0.98 * 0.005379
+
+
+@pytest.mark.filterwarnings("error")
+def test_emphasis_singles_out_a_column_with_a_huge_weight():
+    values = np.random.default_rng(0).standard_normal((64, 256), np.float32)
+    values[50, 7] = 40
+    emphasis = column_emphasis([values[:10], values[10:]])
+    assert emphasis[7] > 1000
+    assert np.delete(emphasis, 7).max() < 1.1
+    assert (column_emphasis([0 * values]) == 1).all()
 
 
 def _awkward_rows():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from checkpoints import CONFIG, expected_bytes, random_weights, save_checkpoint, stored_bytes
-from dequantized import gguf_type
+from dequantized import gguf_type, stored_tensors
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import read_manifest
 from tunetab.formats.quantization.settings import Quantization, QuantizeKwargs
@@ -62,6 +62,20 @@ def test_a_variant_has_the_reference_bytes_and_the_planned_size(
     assert plan.size == sum(shard.size for shard in model.manifest.shards)
     assert reports == sorted(reports)
     assert reports[-1] == (sum(map(len, expected.values())),) * 2
+
+
+def test_a_neuron_with_a_huge_weight_is_kept_far_more_exactly(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("tunetab_server.importing.quantized.PIECE_BYTES", 1000)
+    config = CONFIG | {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1}
+    weights, name = random_weights(config), "model.layers.0.mlp.down_proj.weight"
+    weights[name][-1, 7] = 40
+    model = store.open(save_checkpoint(tmp_path / "m", weights, config=config), quantization=Q4)
+
+    errors = np.square(stored_tensors(model)[name] - weights[name])[:-1].mean(axis=0)
+
+    ordinary = errors[32:].mean()
+    assert errors[7] < ordinary / 20
+    assert errors[:32].mean() < 2 * ordinary
 
 
 def test_variants_lie_side_by_side_after_one_download(store, hub, folder):

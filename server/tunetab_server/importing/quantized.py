@@ -8,7 +8,9 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 
 from tunetab.formats import safetensors
-from tunetab.formats.manifest import WeightType, packed_size
+from tunetab.formats.manifest import TensorEntry, WeightType, packed_size
+from tunetab.formats.quantization.emphasis import column_emphasis, has_emphasis
+from tunetab.formats.quantization.groups import Floats
 from tunetab.formats.quantization.quantize import quantize
 from tunetab_server.blobs import StoredModel
 from tunetab_server.importing.tensors import PIECE_BYTES, TensorSpec
@@ -29,42 +31,53 @@ class QuantizedSource:
         }
 
     def pieces(self) -> Generator[tuple[str, bytes]]:
+        reader = _Reader(self._original)
         pending: deque[Future[tuple[str, bytes]]] = deque()
         with ThreadPoolExecutor(THREADS) as pool:
-            for name, rows in _stored_pieces(self._original):
-                pending.append(pool.submit(self._convert, name, rows))
-                if len(pending) > 2 * THREADS:
-                    yield pending.popleft().result()
+            for name, entry in self._original.manifest.tensors.items():
+                emphasis = None
+                if name in self._types and has_emphasis(name):
+                    emphasis = column_emphasis(_decode(x, entry) for x in reader.pieces(entry))
+                for rows in reader.pieces(entry):
+                    pending.append(pool.submit(self._convert, name, rows, emphasis))
+                    if len(pending) > 2 * THREADS:
+                        yield pending.popleft().result()
             for future in pending:
                 yield future.result()
 
-    def _convert(self, name: str, rows: bytes) -> tuple[str, bytes]:
+    def _convert(self, name: str, rows: bytes, emphasis: Floats | None) -> tuple[str, bytes]:
         if name not in self._types:
             return name, rows
         manifest = self._original.manifest
-        values = safetensors.decode_floats(rows, manifest.tensors[name].dtype.upper())
-        return name, quantize(values, self._types[name], name=f"{name} of {manifest.name}")
+        values, label = _decode(rows, manifest.tensors[name]), f"{name} of {manifest.name}"
+        return name, quantize(values, self._types[name], emphasis=emphasis, name=label)
 
 
-def _stored_pieces(model: StoredModel) -> Iterator[tuple[str, bytes]]:
-    """Tensors lie in the manifest's order, so each shard is read and checked once."""
-    shards = model.manifest.shards
-    bounds = list(pairwise(accumulate((shard.size for shard in shards), initial=0)))
+def _decode(rows: bytes, entry: TensorEntry) -> Floats:
+    return safetensors.decode_floats(rows, entry.dtype.upper()).reshape(-1, entry.shape[-1])
 
-    @lru_cache(maxsize=1)
-    def read_shard(index: int) -> bytes:
-        return model.blobs.read(shards[index], label=f"Shard {index + 1} of {model.manifest.name}")
 
-    def read(first: int, last: int) -> bytes:
-        return b"".join(
-            read_shard(index)[max(first - start, 0) : last - start]
-            for index, (start, end) in enumerate(bounds)
-            if start < last and first < end
-        )
+class _Reader:
+    """Tensors lie in the manifest's order, so a shard is seldom read and checked twice."""
 
-    for name, entry in model.manifest.tensors.items():
+    def __init__(self, model: StoredModel) -> None:
+        sizes = (shard.size for shard in model.manifest.shards)
+        self._bounds = list(pairwise(accumulate(sizes, initial=0)))
+
+        @lru_cache(maxsize=2)
+        def read_shard(index: int) -> bytes:
+            label = f"Shard {index + 1} of {model.manifest.name}"
+            return model.blobs.read(model.manifest.shards[index], label=label)
+
+        self._read_shard = read_shard
+
+    def pieces(self, entry: TensorEntry) -> Iterator[bytes]:
         row_bytes = packed_size(entry.dtype, entry.shape[-1])
         step = max(1, PIECE_BYTES // row_bytes) * row_bytes
-        end = entry.offset + entry.size
-        for first in range(entry.offset, end, step):
-            yield name, read(first, min(first + step, end))
+        for first in range(entry.offset, entry.offset + entry.size, step):
+            last = min(first + step, entry.offset + entry.size)
+            yield b"".join(
+                self._read_shard(index)[max(first - start, 0) : last - start]
+                for index, (start, end) in enumerate(self._bounds)
+                if start < last and first < end
+            )

@@ -18,10 +18,11 @@ def as_columns(values: Floats) -> Floats:
     return np.ascontiguousarray(values.reshape(-1, GROUP).T)
 
 
-def importance(x: Floats) -> Floats:
+def importance(x: Floats, emphasis: Floats | None) -> Floats:
     """How much each value's squared error counts: large weights matter more to a model."""
-    mean_square: Floats = (x * x).mean(axis=0)
-    return np.abs(x) + np.sqrt(mean_square)
+    weights = np.abs(x)
+    weights += np.sqrt((x * x).mean(axis=0))
+    return weights if emphasis is None else weights * as_columns(emphasis)
 
 
 def ratio(top: Floats | float, bottom: Floats) -> Floats:

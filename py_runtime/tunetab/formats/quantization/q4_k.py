@@ -36,9 +36,9 @@ _GRIDS = [
 _NEIGHBOURS = np.array([(0, 0), (0, -1), (0, 1), (-1, 0), (1, 0), (-1, -1), (1, 1)], np.float32)
 
 
-def quantize_q4_k(values: Floats) -> Bytes:
+def quantize_q4_k(values: Floats, emphasis: Floats | None) -> Bytes:
     x = as_columns(values)
-    weights = importance(x)
+    weights = importance(x, emphasis)
     weights *= ratio(1, weights.sum(axis=0))
     fits = _fit_lines(x, weights)
     steps = as_f16(fits.best_free().reshape(2, -1, _GROUPS).max(axis=2) / _TOP_CODE)

@@ -10,7 +10,7 @@ from tunetab.formats.quantization.groups import Bytes, Floats
 from tunetab.formats.quantization.q4_k import quantize_q4_k
 from tunetab.formats.quantization.symmetric import quantize_q5_0, quantize_q8_0
 
-QUANTIZERS: dict[WeightType, Callable[[Floats], Bytes]] = {
+QUANTIZERS: dict[WeightType, Callable[[Floats, Floats | None], Bytes]] = {
     "q8_0": quantize_q8_0,
     "q5_0": quantize_q5_0,
     "q4_k": quantize_q4_k,
@@ -22,16 +22,25 @@ _CHUNK_VALUES = 1 << 17
 _LARGEST_VALUE = 65504.0
 
 
-def quantize(values: Floats, dtype: WeightType, *, name: str = "The tensor") -> bytes:
-    """`values` are a whole number of blocks, in row-major order."""
+def quantize(
+    values: Floats, dtype: WeightType, *, emphasis: Floats | None = None, name: str = "The tensor"
+) -> bytes:
+    """`values` are a whole number of blocks, in row-major order.
+
+    `emphasis` has a factor for the squared error of each column.
+    """
+    factors = None if emphasis is None else np.broadcast_to(emphasis, values.shape).reshape(-1)
     flat = values.reshape(-1)
     chunks = []
     for start in range(0, flat.size, _CHUNK_VALUES):
-        chunk = flat[start : start + _CHUNK_VALUES]
+        span = slice(start, start + _CHUNK_VALUES)
+        chunk = flat[span]
         if not (largest := np.abs(chunk).max()) <= _LARGEST_VALUE:
             raise TunetabError(
                 f"{name} holds a value of size {largest:g}, which {dtype} cannot store. "
                 "The checkpoint may be damaged."
             )
-        chunks.append(QUANTIZERS[dtype](chunk).tobytes())
+        chunks.append(
+            QUANTIZERS[dtype](chunk, None if factors is None else factors[span]).tobytes()
+        )
     return b"".join(chunks)
