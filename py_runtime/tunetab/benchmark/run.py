@@ -1,23 +1,34 @@
 """One benchmark from request to report, the same on both hosts."""
 
 import time
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
+from tunetab.benchmark.generation import (
+    SOFTWARE_GENERATION,
+    GenerationSpeed,
+    GenerationWorkload,
+    measure_generation,
+)
+from tunetab.benchmark.random_vocabulary import random_chat_format
 from tunetab.benchmark.random_weights import RandomWeights
 from tunetab.benchmark.training import SOFTWARE_WORKLOAD, TrainingSpeed, Workload, measure_training
 from tunetab.formats.manifest import ModelSource, WeightType
 from tunetab.formats.settings import with_settings
 from tunetab.gpu.device import AdapterInfo, Device
 from tunetab.models.model import load_model
+from tunetab.text.chat import ChatFormat
+
+Task = Literal["train", "generate"]
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     config: dict[str, Any]
     types: dict[str, WeightType] = {}  # of the matrices, where they are not bf16
-    settings: dict[str, Any] = {}  # changes to the device's default Workload
+    task: Task = "train"
+    settings: dict[str, Any] = {}  # changes to the default workload of the task and device
     profile: bool = False
 
 
@@ -27,27 +38,42 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     random_weights: bool
     weight_bytes: int
     load_seconds: float
-    training: TrainingSpeed
+    training: TrainingSpeed | None = None
+    generation: GenerationSpeed | None = None
+
+
+def read_workload(request: Request, *, software: bool) -> Workload | GenerationWorkload:
+    if request.task == "train":
+        return with_settings(SOFTWARE_WORKLOAD if software else Workload(), request.settings)
+    default = SOFTWARE_GENERATION if software else GenerationWorkload()
+    return with_settings(default, request.settings)
 
 
 async def run_benchmark(
     device: Device, request: Request, source: ModelSource | None = None
 ) -> Report:
-    """Without a source, the weights are random."""
-    default = SOFTWARE_WORKLOAD if device.adapter.software else Workload()
-    workload = with_settings(default, request.settings)
+    """Without a source, the weights and the vocabulary are random."""
+    workload = read_workload(request, software=device.adapter.software)
     weights = source or RandomWeights(request.name, request.config, request.types)
     started = time.perf_counter()
     model = await load_model(device, weights)
     try:
-        return Report(
+        report = Report(
             adapter=device.adapter,
             model=request.name,
             random_weights=source is None,
             weight_bytes=model.memory.size,
             load_seconds=time.perf_counter() - started,
-            training=await measure_training(model, workload, profile=request.profile),
         )
+        if isinstance(workload, Workload):
+            training = await measure_training(model, workload, profile=request.profile)
+            return msgspec.structs.replace(report, training=training)
+        if source and "tokenizer.json" in source.manifest.files:
+            chat = await ChatFormat.load(source)
+        else:
+            chat = random_chat_format(model.config.vocab_size)
+        generation = await measure_generation(model, chat, workload, profile=request.profile)
+        return msgspec.structs.replace(report, generation=generation)
     finally:
         model.dispose()
 

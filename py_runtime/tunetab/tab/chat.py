@@ -6,7 +6,6 @@ from typing import assert_never
 from tunetab.errors import DeviceError, TunetabError
 from tunetab.generation.completion import CompletionParams, Piece
 from tunetab.generation.generator import Generator
-from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
 from tunetab.tab import commands, events
 from tunetab.tab.areas import Area
@@ -131,9 +130,8 @@ class Chat:
         try:
             generator = await self._generator()
             self._area.idle()
-            # Setting the scale empties the cache, which the next turn would otherwise reuse.
-            if self._step and generator.context.adapter_scale != float(answer.adapter):
-                generator.context.adapter_scale = float(answer.adapter)
+            if self._step:
+                await generator.scale_adapter(float(answer.adapter))
             async with aclosing(generator.generate(messages, _PARAMS)) as stream:
                 async for event in stream:
                     if isinstance(event, Piece):
@@ -156,12 +154,10 @@ class Chat:
             self._unload()
             chat_format = await self._engine.chat_format(manifest, area)
             area.begin("Getting ready to answer")
-            adapter = None
+            weights = None
             if isinstance(subject, StoredRun) and step:
-                checkpoint = await newest_checkpoint(subject, area)
-                adapter = await Adapter.create(model, checkpoint.adapter)
-                self._on_gpu.callback(adapter.dispose)
-            generator = await Generator.create(model, chat_format, adapter)
+                weights = (await newest_checkpoint(subject, area)).adapter
+            generator = await Generator.create(model, chat_format, weights)
             self._on_gpu.callback(generator.dispose)
             self._loaded = generator, model, step
         return self._loaded[0]

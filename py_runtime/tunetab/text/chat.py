@@ -9,7 +9,7 @@ import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import ModelSource
-from tunetab.text.added_tokens import TokenFinder
+from tunetab.text.added_tokens import TokenFinder, unquote
 from tunetab.text.chat_settings import FILE_NAMES, read_chat_settings
 from tunetab.text.messages import Message, read_message
 from tunetab.text.template import ChatTemplate
@@ -42,7 +42,7 @@ class ChatFormat:
         settings = read_chat_settings(files, config=config, tokenizer=tokenizer)
         eos = tokenizer.decode(settings.eos_ids[:1])
         self.format_note: str | None = None  # says so when the format is not the model's own
-        named_tokens = settings.named_tokens
+        named_tokens = self._named_tokens = settings.named_tokens
         if settings.template is None:
             named_tokens = {"start_text": tokenizer.decode(tokenizer.start_ids), "eos_token": eos}
             self.format_note = (
@@ -93,13 +93,30 @@ class ChatFormat:
         self, messages: Sequence[Mapping[str, Any]], *, thinking: bool = False
     ) -> list[int]:
         """Ends where the assistant speaks. `thinking` is the template's enable_thinking."""
+        turns = self._read_turns(messages)
+        return self.tokenizer.encode_quoted(self._render_prompt(turns, thinking=thinking))
+
+    def prompt_text(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        thinking: bool = False,
+        template: str | None = None,
+    ) -> str:
+        """The text of `prompt_ids`, or what another Jinja template makes of the messages."""
+        turns = self._read_turns(messages)
+        if template is None:
+            return unquote(self._render_prompt(turns, thinking=thinking))
+        other = ChatTemplate(template, named_tokens=self._named_tokens)
+        return unquote(other.render(turns, add_generation_prompt=True, enable_thinking=thinking))
+
+    def _read_turns(self, messages: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
         if not messages:
             raise TunetabError("The conversation has no messages.")
-        turns = [
+        return [
             self._as_turn(read_message(message, number=number))
             for number, message in enumerate(messages, 1)
         ]
-        return self.tokenizer.encode_quoted(self._render_prompt(turns, thinking=thinking))
 
     def label(self, messages: Sequence[Message]) -> list[LabelledIds]:
         """Puts loss on each answer and its end token, after the ids that `prompt_ids` gives.

@@ -116,7 +116,7 @@ class ChatTemplate:
             self._template = sandbox.from_string(source)
         except TemplateSyntaxError as error:
             raise TunetabError(
-                f"The model's chat template has an error on line {error.lineno}: {error.message}"
+                f"The chat template has an error on line {error.lineno}: {error.message}"
             ) from error
         self._template.globals = {}  # they are among the variables, and cost time on each render
 

@@ -1,26 +1,32 @@
-"""`tunetab bench`: training speed and memory, natively or in a browser."""
+"""`tunetab bench`: training or generation speed, natively or in a browser."""
 
 import argparse
 import asyncio
 import shlex
+from collections.abc import Iterator
+from typing import get_args
 
 import msgspec
 
-from tunetab.benchmark.run import Report, Request, run_benchmark
+from tunetab.benchmark.generation import GenerationSpeed
+from tunetab.benchmark.profile import KernelTime
+from tunetab.benchmark.run import Report, Request, Task, read_workload, run_benchmark
 from tunetab.benchmark.shapes import SHAPES
-from tunetab.benchmark.training import Workload
+from tunetab.benchmark.training import TrainingSpeed
 from tunetab.formats.manifest import ModelSource
-from tunetab.formats.settings import with_settings
 from tunetab.gpu.device import describe_bytes
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import plan_weights
 from tunetab_server.commands import _inputs as inputs
 from tunetab_server.remote_tab import RemoteTab
 
-HELP = "measure training speed and memory on this machine's GPU"
+HELP = "measure training or generation speed on this machine's GPU"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--task", choices=get_args(Task), default="train", help="what to time (default: train)"
+    )
     subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--model", metavar="M", help=inputs.MODEL_HELP)
     subject.add_argument(
@@ -46,10 +52,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings = inputs.read_assignments(args.assignments)
-    with_settings(Workload(), settings)  # refuses a bad setting before any long wait
     request = Request(
-        name=args.shape, config=SHAPES[args.shape], settings=settings, profile=args.profile
+        name=args.shape,
+        config=SHAPES[args.shape],
+        task=args.task,
+        settings=settings,
+        profile=args.profile,
     )
+    read_workload(request, software=False)  # refuses a bad setting before any long wait
     quantization = inputs.read_quantize_options(args)
     source = None
     if args.model:
@@ -84,22 +94,59 @@ async def _run_natively(request: Request, source: ModelSource | None, *, baselin
 
 
 def _describe(report: Report) -> str:
-    training, workload = report.training, report.training.workload
     weights = "random weights" if report.random_weights else "weights"
     lines = [
         f"{report.model}, {describe_bytes(report.weight_bytes)} of {weights}, "
-        f"on {report.adapter.name}",
+        f"on {report.adapter.name}"
+    ]
+    if report.training:
+        lines += _describe_training(report.training, load_seconds=report.load_seconds)
+    if report.generation:
+        lines += _describe_generation(report.generation)
+    return "\n".join(lines)
+
+
+def _describe_training(training: TrainingSpeed, *, load_seconds: float) -> Iterator[str]:
+    workload = training.workload
+    yield (
         f"Training, rank {workload.rank}, {workload.batch_size} x {workload.length} tokens an "
-        f"update: {training.tokens_per_second:,.0f} tokens/s in {describe_bytes(training.gpu_bytes)}",
+        f"update: {training.tokens_per_second:,.0f} tokens/s in {describe_bytes(training.gpu_bytes)}"
+    )
+    yield (
         f"Micro-batches of {training.micro_batch_rows} rows"
         f"{', with recomputation' if training.recomputed else ''}; "
-        f"{report.load_seconds:.1f} s to load, {training.setup_seconds:.1f} s to trace and compile",
-    ]
-    total = sum(kernel.seconds for kernel in training.kernels) or 1
-    for kernel in training.kernels:
+        f"{load_seconds:.1f} s to load, {training.setup_seconds:.1f} s to trace and compile"
+    )
+    yield from _describe_kernels(training.kernels)
+
+
+def _describe_generation(generation: GenerationSpeed) -> Iterator[str]:
+    workload = generation.workload
+    yield (
+        f"Generation, {workload.parallel} x {workload.prompt_length} prompt tokens and "
+        f"{workload.decode_length} after them, {workload.cache_type} cache, in "
+        f"{describe_bytes(generation.gpu_bytes)}; mean and deviation of {workload.repeats}"
+    )
+    yield f"  {'':<9}{'prefill tokens/s':>22}{'first token, ms':>22}{'decode tokens/s':>22}"
+    for variant, speeds in generation.variants.items():
+        spreads = (
+            speeds.prefill_tokens_per_second,
+            speeds.first_token_ms,
+            speeds.decode_tokens_per_second,
+        )
+        cells = (f"{spread.mean:,.1f} +- {spread.deviation:,.1f}" for spread in spreads)
+        yield f"  {variant:<9}" + "".join(f"{cell:>22}" for cell in cells)
+    for name, kernels in generation.kernels.items():
+        count, seconds = sum(k.dispatches for k in kernels), sum(k.seconds for k in kernels)
+        yield f"One {name}: {count} dispatches, {seconds * 1e3:.2f} ms"
+        yield from _describe_kernels(kernels)
+
+
+def _describe_kernels(kernels: list[KernelTime]) -> Iterator[str]:
+    total = sum(kernel.seconds for kernel in kernels) or 1
+    for kernel in kernels:
         rate = kernel.operations / kernel.seconds / 1e12 if kernel.seconds else 0
-        lines.append(
+        yield (
             f"  {kernel.kernel:<28}{kernel.dispatches:>6} x {kernel.seconds * 1e3:>9.2f} ms"
             f"{kernel.seconds / total:>7.1%}" + (f"{rate:>9.3f} TFLOP/s" if rate else "")
         )
-    return "\n".join(lines)

@@ -3,19 +3,30 @@
 import argparse
 import asyncio
 import json
-from contextlib import ExitStack
+from contextlib import aclosing
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.peft import LoraWeights
 from tunetab.formats.settings import with_settings
+from tunetab.generation.adapters import read_gguf_adapter
 from tunetab.generation.completion import CompletionParams, CompletionResult, Piece
-from tunetab.generation.generator import DEFAULT_CONTEXT, Generator, prompt_ids
-from tunetab.models.config import read_config
-from tunetab.models.lora import Adapter, check_lora
+from tunetab.generation.context import check_scale
+from tunetab.generation.generator import Generator
+from tunetab.generation.options import DEFAULT_CONTEXT
+from tunetab.generation.prompts import prompt_ids
+from tunetab.generation.sampling.guidance import negative_ids
+from tunetab.generation.sampling.lexicon import Lexicon
+from tunetab.generation.sampling.sampler import Sampler
+from tunetab.models.config import ModelConfig, read_config
+from tunetab.models.lora import check_lora
+from tunetab.ops.kv_cache import CacheType
 from tunetab.text.chat import ChatFormat
 from tunetab_server.commands import _inputs as inputs
+from tunetab_server.importing.gguf.origin import is_gguf
 
 HELP = "answer a prompt on this machine's GPU"
 
@@ -24,7 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="M", help=inputs.MODEL_HELP)
     inputs.add_quantize_options(parser)
     parser.add_argument(
-        "--adapter", type=Path, metavar="DIR", help="a PEFT adapter's folder, or a checkpoint file"
+        "--adapter",
+        type=Path,
+        metavar="DIR",
+        help="a PEFT adapter's folder, a LoRA GGUF file or a checkpoint file",
+    )
+    parser.add_argument(
+        "--adapter-scale", type=float, metavar="X", help="the adapter's strength (default: 1)"
     )
     parser.add_argument("--prompt", required=True, metavar="TEXT", help="the user's message")
     form = parser.add_mutually_exclusive_group()
@@ -32,6 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     form.add_argument("--raw", action="store_true", help="skip the chat template")
     parser.add_argument(
         "--n-ctx", type=int, metavar="N", help="tokens of context (default: as many as needed)"
+    )
+    parser.add_argument(
+        "--cache-type",
+        choices=get_args(CacheType),
+        default="f32",
+        help="of the cached keys and values (default: %(default)s)",
     )
     inputs.add_set_option(parser, example="temperature=0")
     parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
@@ -44,11 +67,12 @@ def run(args: argparse.Namespace) -> None:
 async def _generate(args: argparse.Namespace) -> None:
     params = with_settings(CompletionParams(), inputs.read_assignments(args.assignments))
     quantization = inputs.read_quantize_options(args)
-    weights = inputs.read_adapter(args.adapter) if args.adapter else None
+    if args.adapter_scale is not None and args.adapter is None:
+        raise TunetabError("--adapter-scale needs --adapter.")
+    scale = 1.0 if args.adapter_scale is None else check_scale(args.adapter_scale)
     source = inputs.open_without_weights(args.model)
     config = read_config(source.manifest.config)
-    if weights is not None:
-        check_lora(config, weights)
+    weights = _read_adapter(args.adapter, config) if args.adapter else None
     if args.n_ctx is not None and not 0 < args.n_ctx <= config.max_positions:
         raise TunetabError(
             f"--n-ctx is {args.n_ctx}, and this model takes 1 to {config.max_positions}."
@@ -59,19 +83,37 @@ async def _generate(args: argparse.Namespace) -> None:
     messages = [{"role": role, "content": text} for role, text in turns.items() if text is not None]
     prompt = args.prompt if args.raw else messages
     ids = prompt_ids(prompt, chat, config, n_ctx=args.n_ctx or config.max_positions)
+    Sampler(params, Lexicon(chat, config.vocab_size), ids)  # refuses a bad grammar or bias now
+    negative = negative_ids(prompt, ids, params, chat)
     room = DEFAULT_CONTEXT if params.n_predict == -1 else params.n_predict
-    n_ctx = args.n_ctx or min(len(ids) + room, config.max_positions)
+    n_ctx = args.n_ctx or min(max(len(ids), len(negative or ())) + room, config.max_positions)
 
     async with inputs.loaded_model(args.model, quantization) as model:
-        with ExitStack() as cleanup:
-            adapter = await Adapter.create(model, weights) if weights else None
-            if adapter is not None:
-                cleanup.callback(adapter.dispose)
-            generator = await Generator.create(model, chat, adapter, n_ctx=n_ctx)
-            cleanup.callback(generator.dispose)
-            async for event in generator.generate(ids, params):
-                _show(event, as_json=args.json, n_ctx=n_ctx)
-                await asyncio.sleep(0)  # asyncio delivers Ctrl-C only where a task yields
+        generator = await Generator.create(
+            model,
+            chat,
+            weights,
+            adapter_scale=scale,
+            n_ctx=n_ctx,
+            n_parallel=1 if negative is None else 2,
+            n_checkpoints=0,  # there is no next turn to go back for
+            cache_type_k=args.cache_type,
+            cache_type_v=args.cache_type,
+        )
+        try:
+            async with aclosing(generator.generate(prompt, params)) as events:
+                async for event in events:
+                    _show(event, as_json=args.json, n_ctx=n_ctx)
+        finally:
+            await generator.release()
+
+
+def _read_adapter(path: Path, config: ModelConfig) -> LoraWeights:
+    if is_gguf(path.expanduser()):
+        return read_gguf_adapter(inputs.read_file(path, what="adapter"), config, name=str(path))
+    weights = inputs.read_adapter(path)
+    check_lora(config, weights)
+    return weights
 
 
 def _show(event: Piece | CompletionResult, *, as_json: bool, n_ctx: int) -> None:

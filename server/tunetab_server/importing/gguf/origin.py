@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tunetab.errors import TunetabError
+from tunetab.formats.gguf_header import MAGIC
 from tunetab_server.importing.origin import ModelFiles
 
-MAGIC = b"GGUF"
 SUFFIX = ".gguf"
 
 
