@@ -80,6 +80,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let twigs = 17u * args.groups * group.x;
     let branches = twigs + 16u * args.groups;
 
+    // wgpu-native does not zero workgroup memory.
+    if thread < 4u { atomicStore(&pool_sizes[thread], 0u); }
+    workgroupBarrier();
     for (var i = thread; i < args.groups; i += THREADS) { offer(0u, largest_key(tree[branches + i]), i, 1u); }
     var size = 0u;
     for (var level = 0u; level < 4u; level++) {
@@ -109,7 +112,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         }
     }
 
-    let top = beam[0].x;
+    let top = select(0u, beam[0].x, size > 0u);
     let report = (2u + MOST) * group.x;
     var weight = vec2f();
     if args.reporting != 0u {

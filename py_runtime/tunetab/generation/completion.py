@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 from msgspec import Meta
@@ -21,6 +21,11 @@ Text = Annotated[str, Meta(min_length=1)]
 
 
 class CompletionParams(Settings, frozen=True, kw_only=True):
+    refused_keys: ClassVar[Mapping[str, str]] = {
+        "n_threads": "has no meaning here: the model runs on the GPU",
+        "emit_partial_completion": "has no meaning here: generate() streams, and complete() does not",
+    }
+
     n_predict: Annotated[int, Meta(ge=-1)] = -1  # -1: until the model stops or the context is full
     stop: tuple[Text, ...] = ()
     seed: Annotated[int, Meta(ge=-1)] = -1  # -1: random
