@@ -1,6 +1,7 @@
 """The real `tunetab` command, and a user's hands on its page."""
 
 import json
+import re
 import subprocess
 import sysconfig
 from contextlib import contextmanager
@@ -57,7 +58,9 @@ class User:
 
     def open(self, url):
         self.page.goto(url)
-        expect(self.page.locator("#workspace:not([inert])")).to_be_visible()
+        failure = self.page.locator('#page-notice[data-level="error"]')
+        expect(self.page.locator("#workspace:not([inert])").or_(failure)).to_be_visible()
+        assert failure.all_inner_texts() == []
         return self
 
     def button(self, name):
@@ -79,10 +82,12 @@ class User:
 
     def wait_until_saved(self, step):
         """Returns the saved step, which is `step` or later."""
-        saved = self.page.locator("#run-saved")
-        while self.saved_step() < step:
-            expect(saved).not_to_have_text(saved.inner_text())
-        return self.saved_step()
+        failure = self.page.locator('#run-notice[data-level="error"]')
+        while (saved := self.saved_step()) < step:
+            later = self.page.get_by_text(re.compile(rf"^Saved at step (?!{saved:,}$)"))
+            expect(later.or_(failure).first).to_be_visible()
+            assert failure.all_inner_texts() == []
+        return saved
 
     def saved_step(self):
         text = self.page.locator("#run-saved").inner_text()

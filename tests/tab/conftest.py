@@ -184,6 +184,7 @@ class Tab:
         try:
             async with asyncio.timeout(120):  # only turns a hang into a failure
                 while not condition():
+                    assert "fault of its own" not in str(self.notices)
                     self._emitted.clear()
                     await self._emitted.wait()
         except TimeoutError:
