@@ -98,6 +98,27 @@ def convert(folder, *, matrix_type=lambda gguf_name: Type.F32, pre="gpt-2", unpa
     return Draft(metadata | vocabulary(files, pre=pre, size=config["vocab_size"]), tensors)
 
 
+def lora_draft(weights, config):
+    """As llama.cpp's LoRA converter: a weight's rows move in B, and its columns in A."""
+    architecture = ARCHITECTURES[config["model_type"]]
+    names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
+    tensors = {}
+    for path, (a, b) in weights.pairs.items():
+        name = f"{path}.weight"
+        pair = (
+            (_arrange(name, a, config), b) if "out_proj" in name else (a, _arrange(name, b, config))
+        )
+        for side, matrix in zip("ab", pair, strict=True):
+            tensors[f"{names.get_name(name, ('.weight',))}.lora_{side}"] = Type.F32, matrix
+    metadata = {
+        "general.architecture": gguf.MODEL_ARCH_NAMES[architecture],
+        gguf.Keys.General.TYPE: gguf.GGUFType.ADAPTER,
+        gguf.Keys.Adapter.TYPE: "lora",
+        gguf.Keys.Adapter.LORA_ALPHA: float(weights.alpha),
+    }
+    return Draft(metadata, tensors)
+
+
 def _arrange(name, tensor, config):
     if config["model_type"] == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
         heads = np.split(tensor, len(tensor) // config["head_dim"])

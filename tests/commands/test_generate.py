@@ -1,12 +1,15 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import transformers
 
+from gguf_files import lora_draft
 from tiny_runs import random_lora, reference_greedy, reference_model, write_files
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import LoraWeights, write_peft
+from tunetab.generation.generator import Generator
 from tunetab.models.config import read_config
 
 
@@ -24,7 +27,7 @@ def weights(chat_model):
     return random_lora(read_config(json.loads((chat_model / "config.json").read_text())), alpha=12)
 
 
-def test_json_has_the_tokens_of_peft_from_a_folder_or_a_checkpoint(generate, chat_model, weights):
+def test_json_has_the_tokens_of_peft_from_any_form_of_adapter(generate, chat_model, weights):
     write_files(Path("adapter"), write_peft(weights, base_model=""))
     checkpoint = Checkpoint(
         base_model="",
@@ -39,8 +42,10 @@ def test_json_has_the_tokens_of_peft_from_a_folder_or_a_checkpoint(generate, cha
     tokenizer = transformers.AutoTokenizer.from_pretrained(chat_model)
     ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     expected = reference_greedy(reference_model(chat_model, "adapter"), ids, 8)
-    for adapter in ("adapter", "saved"):
-        result = json.loads(generate("--adapter", adapter, "--system", "no", "--json").out)
+    published = json.loads((chat_model / "config.json").read_text())
+    lora_draft(replace(weights, alpha=3), published).write(Path("weak.gguf"))
+    for adapter in (["adapter"], ["saved"], ["weak.gguf", "--adapter-scale", 4]):
+        result = json.loads(generate("--adapter", *adapter, "--system", "no", "--json").out)
         assert (result["token_ids"], result["text"]) == (expected, tokenizer.decode(expected))
         assert (result["tokens_evaluated"], result["timings"]["predicted_n"]) == (len(ids), 8)
 
@@ -54,12 +59,22 @@ def test_raw_text_goes_to_stdout_and_a_full_context_is_reported(generate, chat_m
     assert "filled up" in result.err
 
 
+def test_guidance_gets_its_second_sequence_and_the_cache_its_type(generate, monkeypatch):
+    opened, create = {}, Generator.create
+    monkeypatch.setattr(Generator, "create", lambda *a, **k: opened.update(k) or create(*a, **k))
+    guidance = ["--set", "guidance_scale=2", "--set", "negative_prompt=the dog and the red door"]
+    result = json.loads(generate(*guidance, "--cache-type", "f16", "--json").out)
+    assert (result["tokens_predicted"], result["truncated"]) == (8, False)
+    assert (opened["n_parallel"], opened["cache_type_k"]) == (2, "f16")
+
+
 @pytest.mark.usefixtures("without_gpu")
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--set", "top_q=1"], "Unknown setting top_q"),
-        (["--set", "mirostat=2"], "mirostat is not supported yet"),
+        (["--set", "grammar=root ::= missing"], "missing"),
+        (["--adapter-scale", "2"], "needs --adapter"),
         (["--adapter", "other"], "for another model"),
         (["--adapter", "data.jsonl"], "data.jsonl: "),
         (["--raw", "--prompt", "z" * 600], "600 tokens and the context holds 512"),

@@ -38,7 +38,7 @@ class Conversation:
         self.config = config
         self.cleanup = ExitStack()  # runs when it is disposed
         self._context = context
-        self._turns = Turns(on_device_error=lambda: self.context.forget())
+        self._turns = Turns(on_device_error=context.forget if context else lambda: None)
         self._snapshots: set[Snapshot] = set()
         self._own_adapter = self.cleanup.enter_context(ExitStack())
 

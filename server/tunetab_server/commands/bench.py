@@ -95,10 +95,8 @@ async def _run_natively(request: Request, source: ModelSource | None, *, baselin
 
 def _describe(report: Report) -> str:
     weights = "random weights" if report.random_weights else "weights"
-    lines = [
-        f"{report.model}, {describe_bytes(report.weight_bytes)} of {weights}, "
-        f"on {report.adapter.name}"
-    ]
+    size = describe_bytes(report.weight_bytes)
+    lines = [f"{report.model}, {size} of {weights}, on {report.adapter.name}"]
     if report.training:
         lines += _describe_training(report.training, load_seconds=report.load_seconds)
     if report.generation:
@@ -110,7 +108,8 @@ def _describe_training(training: TrainingSpeed, *, load_seconds: float) -> Itera
     workload = training.workload
     yield (
         f"Training, rank {workload.rank}, {workload.batch_size} x {workload.length} tokens an "
-        f"update: {training.tokens_per_second:,.0f} tokens/s in {describe_bytes(training.gpu_bytes)}"
+        f"update: {training.tokens_per_second:,.0f} tokens/s "
+        f"in {describe_bytes(training.gpu_bytes)}"
     )
     yield (
         f"Micro-batches of {training.micro_batch_rows} rows"
