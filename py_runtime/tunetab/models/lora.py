@@ -82,6 +82,7 @@ class Adapter:
         """Only declares the banks; `create` gives an adapter that has its weights."""
         check_lora(model.config, weights)
         self.device = model.device
+        self.model_fingerprint = model.fingerprint  # the layout of the banks is this model's
         self.rank, self.alpha, self.rslora = weights.rank, weights.alpha, weights.rslora
         self.scale = weights.scale
         # Counts changes to the weights, so that a cache can tell when it is stale.
