@@ -107,7 +107,7 @@ class Constraints:
 
     def integer_range(self) -> tuple[int, int]:
         def least(sign: int) -> int:
-            edges: list[int] = [
+            edges = [
                 math.floor(sign * bound) + 1 if exclusive else math.ceil(sign * bound)
                 for bound, exclusive in self._bounds(sign)
             ]

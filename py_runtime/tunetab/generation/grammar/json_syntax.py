@@ -1,4 +1,4 @@
-"""How JSON spells characters, numbers and containers. Nothing but strings can go on for ever."""
+"""How JSON spells characters, numbers and containers. Whitespace and digits are bounded."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ from tunetab.generation.grammar.ranges import (
 
 MAX_INDENT = 40
 DIGITS = 20  # The most on either side of the decimal point.
-SCALE = 10**DIGITS
+SCALE: int = 10**DIGITS
 
 _SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
 
