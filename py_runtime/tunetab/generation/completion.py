@@ -23,7 +23,7 @@ Text = Annotated[str, Meta(min_length=1)]
 class CompletionParams(Settings, frozen=True, kw_only=True):
     refused_keys: ClassVar[Mapping[str, str]] = {
         "n_threads": "has no meaning here: the model runs on the GPU",
-        "emit_partial_completion": "has no meaning here: generate() streams, and complete() does not",
+        "emit_partial_completion": "has no meaning here: generate() streams, complete() does not",
     }
 
     n_predict: Annotated[int, Meta(ge=-1)] = -1  # -1: until the model stops or the context is full

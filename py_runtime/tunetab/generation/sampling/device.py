@@ -91,14 +91,17 @@ class DeviceSampler:
         try:
             await sampler._memory.allocate()
             sampler._program = await Program.load(device, sampler._trace)
-            # Loading has emptied the queue, so this times a readback alone.
-            began = time.perf_counter()
-            await sampler._read(sampler._tape, 4)
-            sampler.pace.readback_seconds = time.perf_counter() - began
+            # Loading has emptied the queue. The first readback may be slow for being the first.
+            sampler.pace.readback_seconds = min([await sampler._time_readback() for _ in range(2)])
         except BaseException:
             sampler.dispose()
             raise
         return sampler
+
+    async def _time_readback(self) -> float:
+        began = time.perf_counter()
+        await self._read(self._tape, 4)
+        return time.perf_counter() - began
 
     def assign(self, selections: Sequence[Selection]) -> None:
         """Sets what the runs that follow select. `set_edits` must come after it."""

@@ -12,17 +12,21 @@ from tunetab.generation.sampling.candidates import (
     Scores,
     UndecidedError,
 )
+from tunetab.ops.sampling import MOST_CANDIDATES
 
 # Equal logits put top-p exactly on an edge: 38 of 40 at 0.95. Both the GPU and the host lean this
 # far to one side, which is more than float32 rounds, so that they keep the same tokens.
 _LEAN = 2.0**-20
+# Among more tokens than the GPU draws from, that could be a whole token's probability.
+_HOST_LEAN = 2.0**-40
 # A probability that is reported or fed back is known to this relative error, or not at all.
 _PRECISION = 1e-4
 MIROSTAT_SAMPLE = 100
 
 
-def nucleus_share(top_p: float) -> float:
-    return top_p * (1 - _LEAN) if top_p < 1 else 1.0
+def nucleus_share(top_p: float, top_k: int) -> float:
+    lean = _LEAN if top_k <= MOST_CANDIDATES else _HOST_LEAN
+    return top_p * (1 - lean) if top_p < 1 else 1.0
 
 
 def widest_gap(min_p: float) -> float:
@@ -50,13 +54,13 @@ def keep_typical(candidates: Candidates, share: float) -> Candidates:
     return candidates.only(np.sort(order[: last + 1]))
 
 
-def keep_likely(candidates: Candidates, *, top_p: float, min_p: float) -> Candidates:
+def keep_likely(candidates: Candidates, *, share: float, min_p: float) -> Candidates:
     """Top-p, then min-p. Together, because min-p often makes top-p's exact cut irrelevant."""
     likely = candidates.at_least(candidates.top - widest_gap(min_p)) if min_p else candidates
-    if top_p >= 1:
+    if share >= 1:
         return likely
     sums = np.cumsum(candidates.weights())
-    needed = [nucleus_share(top_p) * total for total in candidates.total(sums[-1])]
+    needed = [share * total for total in candidates.total(sums[-1])]
     fewest, most = (int(last) + 1 for last in np.searchsorted(sums, needed))
     if likely.tail is None and fewest >= len(likely):
         return likely

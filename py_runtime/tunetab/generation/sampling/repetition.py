@@ -7,6 +7,7 @@ import numpy as np
 
 from tunetab.generation.completion import LARGEST_BIAS, CompletionParams
 from tunetab.generation.sampling.candidates import Ids, Scores
+from tunetab.text.added_tokens import require_unicode
 
 
 class RepeatFinder:
@@ -15,6 +16,7 @@ class RepeatFinder:
     ) -> None:
         self._params = params
         self._token_bytes = token_bytes
+        require_unicode("".join(params.dry_sequence_breakers))
         self._breakers = [breaker.encode() for breaker in params.dry_sequence_breakers]
         self._longest_breaker = max(map(len, self._breakers), default=0)
         self._recent_text = b""

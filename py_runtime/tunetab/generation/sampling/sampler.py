@@ -48,6 +48,9 @@ class Sampler:
         self.edits = LogitEdits(params, lexicon, prompt)
         self.mu = 2 * params.mirostat_tau
         self._matcher = lexicon.matcher(params)
+        vocab_size = lexicon.vocab_size
+        self._top_k = min(params.top_k, vocab_size) if params.top_k > 0 else vocab_size
+        self._nucleus = filters.nucleus_share(params.top_p, self._top_k)
         self._temperature = 1.0
         if params.temperature > 0:
             self._temperature = min(max(params.temperature, _COLDEST), _HOTTEST)
@@ -75,11 +78,6 @@ class Sampler:
         """Whether `n_probs` is about the model's own logits. See `softmax`."""
         return self.params.temperature < 0 and self.params.n_probs > 0
 
-    @property
-    def _top_k(self) -> int:
-        vocab_size = self.lexicon.vocab_size
-        return min(self.params.top_k, vocab_size) if self.params.top_k > 0 else vocab_size
-
     def selection(self, row: int, negative_row: int) -> Selection:
         """What to ask of the GPU."""
         params = self.params
@@ -94,7 +92,7 @@ class Sampler:
             negative_row=negative_row,
             guidance=params.guidance_scale,
             count=count,
-            top_p=filters.nucleus_share(params.top_p),
+            top_p=self._nucleus,
             widest_gap=min(filters.widest_gap(params.min_p), -float(BANNED)),
             temperature=self._temperature,
         )
@@ -179,7 +177,7 @@ class Sampler:
         candidates = candidates.at_most(self._top_k)
         if params.typical_p < 1:
             candidates = filters.keep_typical(candidates, params.typical_p)
-        candidates = filters.keep_likely(candidates, top_p=params.top_p, min_p=params.min_p)
+        candidates = filters.keep_likely(candidates, share=self._nucleus, min_p=params.min_p)
         if self._excluding and self._chances[0][1] < params.xtc_probability:
             candidates = filters.exclude_top_choices(candidates, params.xtc_threshold)
         return candidates
