@@ -97,6 +97,7 @@ async def test_the_vocabulary_alone_needs_no_device_and_no_weights(tiny, tmp_pat
     source = ModelStore(tmp_path).open(tiny.folder, weights=False)
     pool = GeneratorPool()
     generator = await pool.open(source, vocab_only=True)
+    assert generator.config.vocab_size == 331
     text = " the cat\r\n\U0001f9ea<|im_end|>"
     ids = tokenizers.Tokenizer.from_file(str(tiny.folder / "tokenizer.json")).encode(text).ids
     assert (generator.tokenize(text), generator.detokenize(ids)) == (ids, text)

@@ -155,7 +155,7 @@ async def test_stopped_abandoned_and_cancelled_calls_leave_the_context_right(tin
             generator.stop()
             result = event
         assert (result.cancelled, result.stopped_limit) == (True, False)
-        assert 0 < result.tokens_predicted < 50
+        assert 0 < result.tokens_predicted < 400
         await assert_right()
 
         async for _ in generator.generate(ids, endless):

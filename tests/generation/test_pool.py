@@ -57,7 +57,7 @@ async def test_a_context_that_cannot_open_holds_nothing(tiny):
     for key, value, message in refusals:
         with pytest.raises(TunetabError, match=message):
             await pool.open(tiny.source, **{key: value})
-    with pytest.raises(OutOfMemoryError, match="A context of .* tokens needs"):
+    with pytest.raises(OutOfMemoryError, match=r"A context of .* tokens needs"):
         await pool.open(tiny.source, n_parallel=1 << 24)
     with pytest.raises(TunetabError, match="limit must be"):
         pool.limit = -1

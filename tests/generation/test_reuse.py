@@ -12,6 +12,7 @@ from tiny_runs import on_device, reference_greedy, reference_model, write_files
 from tunetab.errors import TunetabError
 from tunetab.formats.peft import write_peft
 from tunetab.generation import sequence
+from tunetab.models.lora import Adapter
 from tunetab.training.optimizer import AdamW
 from tunetab.training.trainer import Trainer
 
@@ -70,10 +71,12 @@ async def test_saved_states_are_bounded_and_make_steps_past_a_stop_cheap(tiny, m
         # The first token from the 16th on whose text is new there.
         texts = [generator.detokenize(token) for token in said.token_ids]
         last = next(n for n in range(15, 20) if texts[n] not in "".join(texts[:n]))
+        rows = count_rows(generator)
         stopped = await generator.complete(IDS, greedy(24, ignore_eos=True, stop=[texts[last]]))
         assert (stopped.token_ids, stopped.tokens_cached) == (said.token_ids[: last + 1], 32)
+        assert rows.count(1) > last  # steps ran past the stop
 
-        rows = count_rows(generator)
+        rows.clear()
         held = generator.tokens
         assert_close(await generator.step(7), tiny.logits([*held, 7]))
         assert 1 <= sum(rows) <= 7
@@ -129,6 +132,8 @@ async def test_a_training_step_is_never_stale_even_during_a_completion(tiny, tmp
     batches = [[random_sample(np.random.default_rng(0), 20)]]
     async with generating(tiny, trainer.adapter) as generator:
         before = await generator.logits(IDS)
+        await generator.complete(IDS, greedy(1))
+        generator._sampler.pace.bursts_in_flight = 1  # so that few tokens precede the update
         drawn = []
         async for token in generator.stream_tokens(IDS, greedy(12, ignore_eos=True)):
             if not drawn:
@@ -182,6 +187,23 @@ async def test_a_snapshot_of_other_settings_is_recomputed_and_of_another_model_r
         async with generating(recurrent) as stranger:
             with pytest.raises(TunetabError, match="another model"):
                 await stranger.logits([5], prefix=snapshot)
+
+
+@on_device
+async def test_an_adapter_of_another_model_or_a_disposed_one_is_refused(tiny, recurrent):
+    foreign = await Adapter.create(recurrent.model, recurrent.tuned.weights())
+    borrowed = await Adapter.create(tiny.model, tiny.tuned.weights())
+    async with generating(tiny, borrowed) as generator:
+        for wrong in (foreign, recurrent.tuned.weights()):
+            with pytest.raises(TunetabError, match="another model"):
+                await generator.use_adapter(wrong)
+        assert_close(await generator.logits(IDS), tiny.tuned.logits(IDS)[-1])
+        borrowed.dispose()
+        with pytest.raises(TunetabError, match="disposed"):
+            await generator.logits(IDS)
+        await generator.use_adapter(None)
+        assert_close(await generator.logits(IDS), tiny.logits(IDS))
+    foreign.dispose()
 
 
 @pytest.fixture

@@ -96,8 +96,11 @@ class Context:
 
     @adapter.setter
     def adapter(self, adapter: Adapter | None) -> None:
-        if adapter is not None and adapter.device is not self.model.device:
-            raise TunetabError("The adapter was made on another device.")
+        here = self.model.device, self.model.fingerprint
+        if adapter is not None and (adapter.device, adapter.model_fingerprint) != here:
+            raise TunetabError(
+                "The adapter was put on the GPU for another model. Give its weights instead."
+            )
         if self._adapter not in (None, adapter):
             self.passes.unload()
         self._adapter = adapter

@@ -28,7 +28,9 @@ Params = CompletionParams | Mapping[str, object] | None
 
 
 def _read_params(params: Params) -> CompletionParams:
-    return params if isinstance(params, CompletionParams) else read_completion_params(params or {})
+    if isinstance(params, CompletionParams):
+        return params
+    return read_completion_params({} if params is None else params)
 
 
 class Generator(Conversation):
@@ -56,6 +58,8 @@ class Generator(Conversation):
             if task.cancelled():
                 for request in requests:
                     request.answer.finish(cancelled=True)
+            else:
+                task.exception()  # a reader that left has no use for it, and asyncio would log it
             events.put_nowait(None)
 
         task = self._turns.start(partial(self._answer, requests, prefix))
@@ -78,7 +82,7 @@ class Generator(Conversation):
     ) -> list[Request]:
         if isinstance(prompts, str | Mapping):
             raise TunetabError("A batch takes a list of prompts.")
-        each = params if isinstance(params, list | tuple) else [params] * len(prompts)
+        each = params if isinstance(params, Sequence) else [params] * len(prompts)
         if len(each) != len(prompts):
             raise TunetabError(f"{len(prompts)} prompts came with {len(each)} sets of parameters.")
         return [

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tunetab.errors import TunetabError
 from tunetab.generation.options import ContextOptions
 from tunetab.graph.allocation import Allocation, write_tensor
 from tunetab.graph.program import Program
@@ -25,6 +26,11 @@ def make_decoder(model: Model, options: ContextOptions, **settings: Any) -> Deco
     return Decoder(
         model, rope_base=options.rope_freq_base, rope_scale=options.rope_freq_scale, **settings
     )
+
+
+def require_live(adapter: Adapter | None) -> None:
+    if adapter is not None and adapter.banks[0].storage.buffer is None:
+        raise TunetabError("The adapter was disposed of, or its trainer was. Use another, or none.")
 
 
 class Passes:
@@ -53,6 +59,7 @@ class Passes:
     async def body(self, rows: int, adapter: Adapter | None) -> Program:
         """Extends the cache by `rows` given tokens, and keeps their last hidden states."""
         capacity = 1 if rows == 1 else self._options.n_batch
+        require_live(adapter)
         trace = partial(self._trace_body, capacity, adapter)
         return await self._load(("body", capacity, adapter), trace, lends=capacity > 1)
 
@@ -68,6 +75,7 @@ class Passes:
     async def step(self, rows: int, adapter: Adapter | None) -> Program:
         """From `drawn` to `logits`, for up to `rows` sequences."""
         capacity = 1 if rows == 1 else self._options.n_parallel
+        require_live(adapter)
         trace = partial(self._trace_step, capacity, adapter)
         return await self._load(("step", capacity, adapter), trace)
 

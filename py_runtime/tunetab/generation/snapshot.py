@@ -25,7 +25,7 @@ class Snapshot:
 
     def __init__(self, context: Context, sequence: CachedSequence) -> None:
         self.tokens = tuple(sequence.tokens)
-        self.on_dispose: Callable[[Self], object] = lambda _: None
+        self.on_dispose: Callable[[Snapshot], object] = lambda _: None
         self._model = context.model
         self._conditions = context.tuning, _cache_settings(context)
         extents = sequence.extents(len(self.tokens))

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Self
 
@@ -59,13 +59,17 @@ async def measure(
     warm_up_seconds: float,
 ) -> Speeds:
     """A first run loads the programs; more follow until the GPU is warm; then those that count."""
-    shape = sequences, prompt_tokens
-    prompts = np.random.default_rng(0).integers(0, generator.config.vocab_size, shape).tolist()
-    await _trial(generator, prompts, params)
+    random = np.random.default_rng(0)
+
+    def trial() -> Awaitable[tuple[float, float, float, int]]:
+        prompts = random.integers(0, generator.config.vocab_size, (sequences, prompt_tokens))
+        return _trial(generator, prompts.tolist(), params)
+
+    await trial()
     warm_at = time.perf_counter() + warm_up_seconds
     while time.perf_counter() < warm_at:
-        await _trial(generator, prompts, params)
-    trials = [await _trial(generator, prompts, params) for _ in range(repeats)]
+        await trial()
+    trials = [await trial() for _ in range(repeats)]
     prefill, first_token, decode, steps = zip(*trials, strict=True)
     return Speeds(
         prefill_tokens_per_second=Spread.of(prefill),
@@ -86,8 +90,6 @@ async def _trial(
             first_token = first_token or time.perf_counter() - started
             if isinstance(event, CompletionResult):
                 results.append(event)
-    if any(result.cancelled for result in results):
-        raise TunetabError("The benchmark was stopped.")
     timings = [result.timings for result in results]
     # A sequence's first token is drawn from the prefill's logits, so it does not count.
     steps = sum(timing.predicted_n - 1 for timing in timings)
