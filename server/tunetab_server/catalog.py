@@ -129,7 +129,7 @@ class Catalog:
             return model
         raise TunetabError(
             f"{name!r} is not a Hugging Face model id (owner/name). "
-            "To use a folder, start Tunetab with `tunetab --model FOLDER`."
+            "To use a folder or a GGUF file, start Tunetab with `tunetab --model FOLDER`."
         )
 
 

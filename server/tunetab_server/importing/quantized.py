@@ -36,7 +36,7 @@ class QuantizedSource:
         with ThreadPoolExecutor(THREADS) as pool:
             for name, entry in self._original.manifest.tensors.items():
                 emphasis = None
-                if name in self._types and has_emphasis(name):
+                if name in self._types and has_emphasis(name, self._types[name]):
                     emphasis = column_emphasis(_decode(x, entry) for x in reader.pieces(entry))
                 for rows in reader.pieces(entry):
                     pending.append(pool.submit(self._convert, name, rows, emphasis))

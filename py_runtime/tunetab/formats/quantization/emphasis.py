@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tunetab.formats.manifest import WeightType
 from tunetab.formats.quantization.groups import Floats
 
 # This and the sixth power were chosen by the Fisher information of SmolLM2-360M's columns.
@@ -17,8 +18,9 @@ _NOTABLE_PEAK = 8
 _MOST_EMPHASIS = 4096
 
 
-def has_emphasis(name: str) -> bool:
-    return name.endswith(".down_proj.weight")
+def has_emphasis(name: str, dtype: WeightType) -> bool:
+    """Q8_0 has no search to steer."""
+    return dtype != "q8_0" and name.endswith(".down_proj.weight")
 
 
 def column_emphasis(pieces: Iterable[Floats]) -> Floats:

@@ -27,8 +27,8 @@ def importance(x: Floats, emphasis: Floats | None) -> Floats:
 
 def ratio(top: Floats | float, bottom: Floats) -> Floats:
     """0 where `bottom` is too near 0 to divide by, as in a group of zeros."""
-    quotient: Floats = top / np.where(np.abs(bottom) < 1e-30, np.float32(np.inf), bottom)
-    return quotient
+    divisor = np.where(np.abs(bottom) < 1e-30, np.float32(np.inf), bottom)
+    return np.divide(top, divisor, dtype=np.float32)
 
 
 def round_within(values: Floats, lowest: int, highest: int) -> Floats:
