@@ -17,7 +17,7 @@ CHAINS = {
     "top-k off": {"top_k": 0},
     "grammar": {"grammar": "root ::= [^x]+"},
     "grammar against the model": {"grammar": "root ::= [0-9]+"},
-    "Mirostat 2": {"mirostat": 2, "mirostat_tau": 11, "mirostat_eta": 0},
+    "Mirostat 2": {"mirostat": 2, "mirostat_tau": 14, "mirostat_eta": 0},
 }
 
 
@@ -62,14 +62,20 @@ async def time_sampling(device, tokenizer_json, repeats):
                 note(f"draw, queue to finish: {name}", (time.perf_counter() - began) / draws)
                 if "timestamp-query" in device.adapter.features:
                     gpu.begin_burst([[0.5]])
-                    variables = {"guided": 0, "edits": 0, "requests": 1, "reporting": 0}
+                    variables = {
+                        "guided": 0,
+                        "edits": 0,
+                        "masked": 0,
+                        "requests": 1,
+                        "reporting": 0,
+                    }
                     peaks, select = (await gpu._program.profile({}, variables))[-2:]
                     note(f"kernel peaks: {name}", peaks)
                     note(f"kernel select: {name}", select)
 
         for name, params in CHAINS.items():
             sampler = Sampler(CompletionParams(seed=0, **params), lexicon, prompt)
-            gpu.assign([sampler.selection(0, 0)])
+            gpu.assign([sampler.selection(0, 0, drawing=False)])
             for _ in range(4 * repeats):
                 context.show([logits])
                 began = time.perf_counter()

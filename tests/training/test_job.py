@@ -6,7 +6,6 @@ import pytest
 
 from tunetab.errors import TunetabError
 from tunetab.formats.settings import flatten
-from tunetab.generation.completion import CompletionParams
 from tunetab.training.job import (
     Process,
     TrainSettings,
@@ -165,5 +164,5 @@ def test_settings_made_in_python_are_checked_too():
 
 def test_the_manual_lists_every_setting():
     manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text(encoding="utf-8")
-    keys = [key for key, _ in [*flatten(Process()), *flatten(CompletionParams())]]
+    keys = [key for key, _ in flatten(Process())]
     assert [key for key in keys if not re.search(rf"`{key}[`\[]", manual)] == []

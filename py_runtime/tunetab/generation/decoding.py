@@ -9,8 +9,9 @@ from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar, cast
 
 from tunetab.generation.completion import TokenProb
-from tunetab.generation.sampling.device import DeviceSampler, check_token
-from tunetab.generation.sampling.sampler import Choice, Sampler
+from tunetab.generation.sampling.candidates import Candidates
+from tunetab.generation.sampling.device import DeviceSampler
+from tunetab.generation.sampling.sampler import Choice, ReadLogits, Sampler
 
 
 class CachedSequence(Protocol):
@@ -90,8 +91,8 @@ async def decode(
         batch = _Batch(context, gpu, dict(enumerate(runs)))
         await context.prepare_steps(len(batch.sequences))
         while True:
-            on_device = all(run.sampler.on_device for run in batch.runs.values())
-            async with aclosing(batch.run_ahead() if on_device else batch.run_in_turns()) as tokens:
+            ahead = all(run.sampler.runs_ahead for run in batch.runs.values())
+            async with aclosing(batch.run_ahead() if ahead else batch.run_in_turns()) as tokens:
                 async for drawn in tokens:
                     yield drawn
             # Rows close up when a run leaves, so nothing may be in flight across that change.
@@ -124,11 +125,17 @@ class _Batch(Generic[SequenceT]):
         self.sequences = [sequence for sequence, _ in owners]
         self._owners = [run for _, run in owners]
         rows = {sequence.slot: row for row, sequence in enumerate(self.sequences)}
-        self._selections = [
-            run.sampler.selection(rows[run.sequences[0].slot], rows[run.sequences[-1].slot])
-            for run in runs.values()
+        # Of each run, its own row and its negative's.
+        self._rows = [
+            (rows[run.sequences[0].slot], rows[run.sequences[-1].slot]) for run in runs.values()
         ]
-        gpu.assign(self._selections)
+        self._drawing: bool | None = None
+
+    def _assign(self, *, drawing: bool) -> None:
+        if drawing != self._drawing:
+            self._drawing = drawing
+            placed = zip(self.runs.values(), self._rows, strict=True)
+            self._gpu.assign([run.sampler.selection(*at, drawing=drawing) for run, at in placed])
 
     @property
     def _may_step(self) -> bool:
@@ -141,6 +148,7 @@ class _Batch(Generic[SequenceT]):
     async def run_ahead(self) -> AsyncGenerator[Drawn, None]:
         """The GPU draws and feeds itself, and the host learns the tokens later."""
         gpu, pace, runs = self._gpu, self._gpu.pace, self.runs.values()
+        self._assign(drawing=True)
         gpu.set_edits([run.sampler.edits.current() for run in runs])
         pace.restart()
         unqueued = min(run.remaining for run in runs) - 1
@@ -161,8 +169,8 @@ class _Batch(Generic[SequenceT]):
                 for tokens in steps:
                     for (index, run), token in zip(self.runs.items(), tokens, strict=True):
                         if not run.finished:
-                            run.accept(Choice(check_token(token)))
-                            yield Drawn(index, token, None)
+                            run.accept(choice := run.sampler.adopt(token))
+                            yield Drawn(index, choice.token, None)
         finally:
             for flight in flights:
                 flight.add_done_callback(_discard)
@@ -181,28 +189,59 @@ class _Batch(Generic[SequenceT]):
         return asyncio.ensure_future(self._gpu.end_burst(size))
 
     async def run_in_turns(self) -> AsyncGenerator[Drawn, None]:
-        """The GPU lists candidates, and the host draws before each step."""
+        """Each draw waits for the host to have seen the token before it."""
         gpu, runs = self._gpu, self.runs.values()
-        readers = [partial(gpu.read_logits, selection.row) for selection in self._selections]
-        while True:
-            softmaxes = {}
-            if any(run.sampler.reports_softmax for run in runs):
-                unedited = await gpu.likeliest(edited=False)
-                for run, likeliest, read in zip(runs, unedited, readers, strict=True):
-                    if run.sampler.reports_softmax:
-                        softmaxes[run] = await run.sampler.softmax(likeliest, read)
-            gpu.set_edits([run.sampler.edits.current() for run in runs])
-            edited = await gpu.likeliest()
-            for (index, run), likeliest, read in zip(
-                self.runs.items(), edited, readers, strict=True
-            ):
-                choice = None if run.finished else await run.sampler.choose(likeliest, read)
-                if choice and not run.finished:  # it may have been stopped during the wait
+        on_device = all(run.sampler.on_device for run in runs)
+        while not all(run.finished for run in runs):
+            masks = [run.sampler.cheap_mask() for run in runs] if on_device else [None]
+            stepped = False
+            if None in masks:
+                choices = await self._choose_on_host()
+            else:
+                self._assign(drawing=True)
+                gpu.set_edits([run.sampler.edits.current() for run in runs])
+                gpu.set_masks(cast(list[bytes], masks))
+                flight = self._queue_burst(1, ahead=0, stepping=False)
+                # The next step needs only the token, so it runs while the host prepares its draw.
+                wanted = self._may_step and all(run.remaining > 1 for run in runs)
+                if stepped := wanted and gpu.pace.bursts_in_flight > 1:
+                    self._context.step(self.sequences)
+                (tokens,) = gpu.burst_tokens(await flight)
+                choices = [
+                    None if run.finished else run.sampler.adopt(token)
+                    for run, token in zip(runs, tokens, strict=True)
+                ]
+            for (index, run), choice in zip(self.runs.items(), choices, strict=True):
+                if choice and not run.finished:
                     run.accept(choice)
-                    yield Drawn(index, choice.token, softmaxes.get(run, choice.probs))
-            if not self._may_step:
-                return
-            self.feed_pending()
+                    yield Drawn(index, choice.token, choice.probs)
+            if not stepped:
+                if not self._may_step:
+                    return
+                self.feed_pending()
+
+    async def _choose_on_host(self) -> list[Choice | None]:
+        gpu, runs = self._gpu, self.runs.values()
+        self._assign(drawing=False)
+        gpu.set_masks([])
+        readers = [partial(gpu.read_logits, own) for own, _ in self._rows]
+        softmaxes = {}
+        if any(run.sampler.reports_softmax for run in runs):
+            unedited = await gpu.likeliest(edited=False)
+            for run, likeliest, read in zip(runs, unedited, readers, strict=True):
+                if run.sampler.reports_softmax:
+                    softmaxes[run] = await run.sampler.softmax(likeliest, read)
+
+        async def choose(run: Run[SequenceT], head: Candidates, read: ReadLogits) -> Choice | None:
+            if run.finished:
+                return None
+            choice = await run.sampler.choose(head, read)
+            return choice._replace(probs=softmaxes.get(run, choice.probs))
+
+        gpu.set_edits([run.sampler.edits.current() for run in runs])
+        choosing = list(map(choose, runs, await gpu.likeliest(), readers))
+        # Side by side, so that their readbacks overlap. One alone is spared the cost of a task.
+        return await asyncio.gather(*choosing) if len(choosing) > 1 else [await choosing[0]]
 
 
 def _discard(flight: asyncio.Future[bytes]) -> None:

@@ -54,6 +54,18 @@ def edit_logits(logits: Tensor, edits: Tensor) -> None:
     launch(load_kernel("sampling/edit"), grid, edits=edits, logits=logits, count=edits.rows)
 
 
+def mask_words(logits: Tensor) -> int:
+    """The width of a row's mask, which has a bit for each logit."""
+    return ceil_div(logits.width, 32)
+
+
+def mask_logits(logits: Tensor, requests: Tensor, masks: Tensor) -> None:
+    quads = logits.width // 4
+    grid = (ceil_div(quads, 256), masks.rows)
+    kernel = load_kernel("sampling/mask")
+    launch(kernel, grid, requests=requests, masks=masks, logits=logits, width=quads)
+
+
 def select_tokens(
     logits: Tensor,
     requests: Tensor,

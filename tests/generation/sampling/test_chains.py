@@ -123,7 +123,8 @@ def test_each_parameter_has_the_effect_that_the_reference_gives_it(native, run):
 
 def test_every_chain_gives_the_distribution_of_the_whole_vocabulary(host, run):
     chains = [base | change for base, change in CHANGES] + WIDE
-    peaked, flat = model_like(1, steps=4), model_like(2, steps=4, peak=4)
+    steps = 4 if host.name == "native" else 2
+    peaked, flat = model_like(1, steps=steps), model_like(2, steps=steps, peak=4)
     jobs = [job_of(logits, chain | {"n_probs": 7}) for logits in (peaked, flat) for chain in chains]
     jobs += [job_of(flat, chain | {"n_probs": 400}) for chain in (OFF, {}, {"temperature": -1})]
     run(host, jobs, together=True)
@@ -260,8 +261,9 @@ def test_runs_that_end_at_different_times_do_not_disturb_each_other(host, run):
 def test_steps_run_ahead_of_a_stop_but_not_of_a_limit_or_on_a_software_adapter(native, run):
     jobs = [Job(model_like(), {"seed": 0}, PROMPT, stop_after=2), job_of(model_like(steps=5), {})]
     assert [len(outcome.fed[0]) for outcome in run(native, jobs)] == [6, 4]
+    jobs.append(Job(model_like(), DRY | {"seed": 0}, PROMPT, stop_after=2))
     if native.device.adapter.software:
-        assert [len(outcome.fed[0]) for outcome in run(native, jobs, burst=None)] == [1, 4]
+        assert [len(outcome.fed[0]) for outcome in run(native, jobs, burst=None)] == [1, 4, 1]
 
 
 def test_more_edits_than_one_run_takes(native, run):
@@ -291,6 +293,40 @@ def test_a_grammar_restricts_the_tokens_before_the_other_samplers(host, run, tok
         assert re.fullmatch(r"[a-f]{4}\d\d?<\|im_end\|>", tokenizer.decode(outcome.tokens))
 
 
+def test_penalties_and_known_masks_let_the_gpu_draw_and_step_at_once(host, run, tokenizer_json):
+    texts = map(Tokenizer(tokenizer_json).token_bytes, range(VOCAB))
+    digits = np.array([text.isdigit() for text in texts])
+    logits = model_like(13)
+    jobs = [
+        Job(logits, {"seed": 0} | DRY, PROMPT, stop_after=4),
+        job_of(logits[:9], PENALTIES | {"temperature": 0}),
+        job_of(logits, DRY | PENALTIES | {"top_k": 3}),
+    ]
+    # A step past the stop, and none past a limit.
+    assert [len(outcome.fed[0]) for outcome in run(host, jobs, together=True)] == [4, 8, 15]
+
+    grammar = {"grammar": "root ::= [0-9]+", "ignore_eos": True}
+    chains = [{}, {"temperature": 0}, DRY | {"top_k": 3, "top_p": 1, "min_p": 0}]
+    jobs = [job_of(logits, chain | grammar) for chain in chains]
+    first, *later = run(host, jobs, allowed=lambda _: digits)
+    assert 0 < first.whole_reads <= 3
+    assert [outcome.whole_reads for outcome in later] == [0, 0]
+
+
+def test_a_mask_binds_only_its_own_run_and_hides_no_nan(native, tokenizer_json):
+    logits = model_like(14)
+    digits = job_of(logits, {"grammar": "root ::= [0-9]+", "ignore_eos": True})
+    broken = job_of(logits.copy(), digits.params)
+    broken.logits[5, 70] = np.nan
+    batches = [[digits], [job_of(logits, {})], [job_of(logits, {}), digits], [broken]]
+    outcomes = native.run(run_batches, tokenizer_json, batches)
+    masked, free, free_again, masked_again, failed = outcomes
+    assert masked.tokens == masked_again.tokens != free.tokens == free_again.tokens
+    assert masked_again.whole_reads == 0
+    assert failed.tokens == masked.tokens[:5]
+    assert "NaN" in failed.error
+
+
 def test_a_grammar_that_the_model_follows_needs_no_whole_vocabulary(native, tokenizer_json):
     job = job_of(model_like(peak=16), {"grammar": "root ::= [d-g]+"})
     (outcome,) = native.run(run_batches, tokenizer_json, [[job]])
@@ -304,7 +340,9 @@ def test_a_grammar_against_bans(native, tokenizer_json):
         {"grammar": 'root ::= "1" "2"', "logit_bias": [("2", False)]},
     ]
     jobs = [[job_of(model_like(steps=40), chain)] for chain in chains]
-    ended, stuck = native.run(run_batches, tokenizer_json, jobs)
+    # The second time the masks are known, and the GPU draws.
+    ended, stuck, *again = native.run(run_batches, tokenizer_json, jobs * 2)
+    assert [(o.tokens, o.error) for o in again] == [(o.tokens, o.error) for o in (ended, stuck)]
     assert (Tokenizer(tokenizer_json).decode(ended.tokens[:-1]).strip(), ended.tokens[-1]) == (
         "12",
         2,

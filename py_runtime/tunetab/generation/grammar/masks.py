@@ -1,5 +1,6 @@
 """The tokens that a state allows, found by walking the vocabulary's trie a level at a time."""
 
+from collections import Counter
 from functools import cache, lru_cache
 
 import numpy as np
@@ -22,6 +23,8 @@ _CACHED_ROWS = 8192  # 256 integers each.
 _MAX_ROWS = 4 * _CACHED_ROWS
 _WIDEST_PLAIN_SEARCH = 64  # States; beyond that a walk is quicker.
 _UNKNOWN = -1
+# A state met this often is likely to come again, and then its mask repays working it out.
+_RECURRING = 3
 
 
 class Masks:
@@ -30,6 +33,7 @@ class Masks:
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary) -> None:
         self.automaton, self.vocabulary = automaton, vocabulary
         self._packed: dict[int, NDArray[np.uint8]] = {}  # Least recently used first.
+        self._met: Counter[int] = Counter()
         self._after_plain: dict[int, set[int]] = {}
         self._forget_rows()
 
@@ -40,13 +44,24 @@ class Masks:
         self._offsets = {DEAD: 0}
 
     def of(self, state: int) -> NDArray[np.bool_]:
+        return np.unpackbits(self._packed_of(state), count=self.vocabulary.size).view(np.bool_)
+
+    def packed_if_cheap(self, state: int) -> bytes | None:
+        if state not in self._packed:
+            self._met[state] += 1
+            if self._met[state] < _RECURRING or not self.vocabulary.indexed:
+                return None
+            del self._met[state]
+        return self._packed_of(state).tobytes()
+
+    def _packed_of(self, state: int) -> NDArray[np.uint8]:
         packed = self._packed.pop(state, None)
         if packed is None:
             packed = np.packbits(self._compute(state))
             if len(self._packed) == _CACHED_MASKS:
                 del self._packed[next(iter(self._packed))]
         self._packed[state] = packed
-        return np.unpackbits(packed, count=self.vocabulary.size).view(np.bool_)
+        return packed
 
     def _compute(self, state: int) -> NDArray[np.bool_]:
         if len(self._states) > _CACHED_ROWS:

@@ -75,6 +75,10 @@ class Matcher:
             raise TunetabError("The model has no token for what the grammar needs next.")
         return mask
 
+    def cheap_mask(self) -> bytes | None:
+        """`mask` as `np.packbits` packs it, or None if asking `allows` is likely to be quicker."""
+        return self._masks.packed_if_cheap(self._state)
+
     def accept(self, token_id: int) -> None:
         """Appends a token. One that is not allowed is refused and changes nothing."""
         state = self._after(token_id)

@@ -34,6 +34,10 @@ class Vocabulary:
             return b""
         return self._tokenizer.token_bytes(token_id)
 
+    @property
+    def indexed(self) -> bool:
+        return "index" in vars(self)
+
     @cached_property
     def index(self) -> "TokenIndex":
         """Built for the first mask."""

@@ -16,7 +16,7 @@ from tunetab.graph.program import Program
 from tunetab.graph.tensor import Count, Tensor, Variable
 from tunetab.graph.trace import tracing
 from tunetab.ops import sampling
-from tunetab.ops.sampling import BROKEN, EDIT, NO_TOKEN, REPORT, REQUEST
+from tunetab.ops.sampling import BROKEN, EDIT, REPORT, REQUEST
 
 # More edits than this take several runs.
 EDITS_AT_ONCE = 16384
@@ -38,19 +38,17 @@ class Selection(NamedTuple):
 
 
 def check_token(token: int) -> int:
-    """Raises for what the kernels write in place of a token."""
+    """Raises if the kernels found the logits broken."""
     if token == BROKEN:
         raise TunetabError(
             "The model's logits hold NaN or infinity. If an adapter is in use, its training has "
             "probably diverged."
         )
-    if token == NO_TOKEN:
-        raise TunetabError("No token can come next: every one is banned.")
     return token
 
 
 class DeviceSampler:
-    """Guidance and edits change the logits in place, so each set of logits is sampled once."""
+    """Guidance, edits and masks change the logits in place, so those are sampled only once."""
 
     def __init__(self, device: Device, logits: Tensor, tokens: Tensor, vocab_size: int) -> None:
         self.device = device
@@ -60,18 +58,20 @@ class DeviceSampler:
         self._memory = Allocation(device)
         self._program: Program | None = None
         self._selections: Sequence[Selection] = ()
-        self._guided = 0
+        self._guided = self._masked = 0
         self._edit_parts = [np.empty(0, EDIT)]
 
         rows = logits.rows.capacity
         declare = self._memory.declare
         self._requests = declare(Count(rows, "requests"), REQUEST.itemsize // 4, "u32")
         self._edits = declare(Count(EDITS_AT_ONCE, "edits"), EDIT.itemsize // 4, "u32")
+        self._masks = declare(Count(rows, "masked"), sampling.mask_words(logits), "u32")
         self._tape = declare(1 + LONGEST_BURST, rows, "u32")
         self._reports = declare(rows, REPORT.itemsize // 4, "u32")
         with tracing(device.adapter) as self._trace:
             sampling.guide_logits(logits, self._requests, Count(rows, "guided"))
             sampling.edit_logits(logits, self._edits)
+            sampling.mask_logits(logits, self._requests, self._masks)
             sampling.select_tokens(
                 logits,
                 self._requests,
@@ -104,8 +104,8 @@ class DeviceSampler:
         return time.perf_counter() - began
 
     def assign(self, selections: Sequence[Selection]) -> None:
-        """Sets what the runs that follow select. `set_edits` must come after it."""
-        self._selections = selections
+        """Sets what the runs that follow select. `set_edits` and `set_masks` come after it."""
+        self._selections, self._masked = selections, 0
         guided = any(selection.row != selection.negative_row for selection in selections)
         self._guided = len(selections) if guided else 0
         self._write(self._requests, np.array([tuple(s) for s in selections], REQUEST).tobytes())
@@ -123,6 +123,13 @@ class DeviceSampler:
         if len(self._edit_parts) == 1 and len(merged):
             self._write(self._edits, merged.tobytes())
 
+    def set_masks(self, masks: Sequence[bytes]) -> None:
+        """For each selection, a bit for each token that may be drawn. Empty allows them all."""
+        self._masked = len(masks) if any(masks) else 0
+        if self._masked:
+            size = 4 * self._masks.width
+            self._write(self._masks, b"".join(mask.ljust(size, b"\xff") for mask in masks))
+
     def begin_burst(self, chances: Sequence[Sequence[float]]) -> None:
         """Gives the uniform numbers [draws, selections] of the draws that follow."""
         cursors = bytes(4 * len(self._selections))
@@ -137,7 +144,7 @@ class DeviceSampler:
         return self._read(self._tape, 4 * len(self._selections) * (1 + draws))
 
     def burst_tokens(self, tape: bytes) -> list[list[int]]:
-        """[draws, selections]. Pass each token that is used through `check_token`."""
+        """[draws, selections]. An entry may also be BROKEN or NO_TOKEN."""
         words, count = memoryview(tape).cast("I").tolist(), len(self._selections)
         return [words[start : start + count] for start in range(count, len(words), count)]
 
@@ -146,7 +153,8 @@ class DeviceSampler:
         if edited:
             self._run(reporting=1)
         else:
-            self._dispatch(guided=0, edits=0, requests=len(self._selections), reporting=1)
+            count = len(self._selections)
+            self._dispatch(guided=0, edits=0, masked=0, requests=count, reporting=1)
         data = await self._read(self._reports, REPORT.itemsize * len(self._selections))
         return list(map(self._candidates, self._selections, np.frombuffer(data, REPORT)))
 
@@ -179,6 +187,7 @@ class DeviceSampler:
             self._dispatch(
                 guided=self._guided if index == 0 else 0,
                 edits=len(edits),
+                masked=self._masked if index == last else 0,
                 requests=len(self._selections) if index == last else 0,
                 reporting=reporting,
             )

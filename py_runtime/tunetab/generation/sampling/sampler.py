@@ -19,10 +19,10 @@ from tunetab.generation.sampling.candidates import (
     UndecidedError,
     growing_heads,
 )
-from tunetab.generation.sampling.device import Selection
+from tunetab.generation.sampling.device import Selection, check_token
 from tunetab.generation.sampling.edits import LogitEdits
 from tunetab.generation.sampling.lexicon import Lexicon
-from tunetab.ops.sampling import BANNED, MOST_CANDIDATES
+from tunetab.ops.sampling import BANNED, MOST_CANDIDATES, NO_TOKEN
 
 ReadLogits = Callable[[], Awaitable[NDArray[np.float32]]]
 Answer = TypeVar("Answer")
@@ -66,22 +66,32 @@ class Sampler:
 
     @property
     def on_device(self) -> bool:
+        """Whether the GPU can draw, given the edits and a grammar's mask."""
+        plain = not self.params.mirostat and not self._drops_best and self._top_k <= MOST_CANDIDATES
+        return (self._greedy or plain) and not self.params.n_probs
+
+    @property
+    def runs_ahead(self) -> bool:
         """Whether the GPU can draw token after token with no word from the host."""
-        params = self.params
-        if params.n_probs or self._matcher is not None or not self.edits.constant:
-            return False
-        plain = not params.mirostat and not self._drops_best
-        return self._greedy or (plain and 0 < self._top_k <= MOST_CANDIDATES)
+        return self.on_device and self._matcher is None and self.edits.constant
+
+    def cheap_mask(self) -> bytes | None:
+        """For the GPU: empty without a grammar, and None if the host had better draw this token."""
+        return b"" if self._matcher is None else self._matcher.cheap_mask()
+
+    def adopt(self, token: int) -> Choice:
+        """What the GPU drew, as a choice."""
+        return self._end_of_grammar() if token == NO_TOKEN else Choice(check_token(token))
 
     @property
     def reports_softmax(self) -> bool:
         """Whether `n_probs` is about the model's own logits. See `softmax`."""
         return self.params.temperature < 0 and self.params.n_probs > 0
 
-    def selection(self, row: int, negative_row: int) -> Selection:
-        """What to ask of the GPU."""
+    def selection(self, row: int, negative_row: int, *, drawing: bool = True) -> Selection:
+        """What to ask of the GPU, for it to draw or to list candidates."""
         params = self.params
-        if self._matcher is not None or self.reports_softmax:
+        if not drawing and (self._matcher is not None or self.reports_softmax):
             count = MOST_CANDIDATES
         elif self._greedy:
             count = 1
