@@ -10,7 +10,8 @@ The files are WGSL with four additions, all resolved here:
     var<storage, ...> x      needs no @group or @binding: Python binds it by name
 
 A kernel's scalars, if it has any, are the fields of `struct Args`, read through `args`.
-A `var` in a loop needs an initialiser: Naga zeroes it only once.
+A `var` in a loop needs an initialiser: Naga zeroes it only once. Workgroup memory must be written
+before it is read: wgpu does not zero it on every driver.
 """
 
 import re

@@ -64,9 +64,9 @@ class _Scans:
         own, width = heads.value_size, heads.key_size
         if owning_keys:
             own, width = width, own
-        lanes, ahead = tuning.scan_tile(width)
+        lanes, block = tuning.scan_tile(width)
         cached = tensors.get("states") is not None
-        constants = lanes.constants | {"SCAN": scan, "AHEAD": ahead, "CACHED": cached}
+        constants = lanes.constants | {"SCAN": scan, "BLOCK": block, "CACHED": cached}
         launch(
             _kernel("scan", heads, constants),
             (ceil_div(own, 4 * lanes.rows), heads.value_heads, self.segments.rows),

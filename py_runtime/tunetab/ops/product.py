@@ -146,7 +146,7 @@ def _choose_variant(
         "COLUMN_QUADS": tile.column_quads,
         "ROW_QUADS": tile.row_quads,
         "DEPTH_QUADS": tile.depth_quads,
-        "STAGES": tile.stages,
+        "SPLIT_QUADS": transposed and tile.column_quads * tile.depth_quads < tile.threads_y,
         "RAGGED_DEPTH": bool(tile.depth_quads and depth % (4 * tile.depth_quads)),
     }
     return _Variant("tiled" if tile.depth_quads else "direct", constants, tile.rows, tile.columns)

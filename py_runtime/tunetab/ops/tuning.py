@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tunetab.gpu.shaders import Constant
-from tunetab.graph.tensor import Count, ceil_div
+from tunetab.graph.tensor import Count, ceil_div, round_up
 from tunetab.graph.trace import current_adapter
 
 Constants = dict[str, Constant]
@@ -76,7 +76,6 @@ class ProductTile:
     row_quads: int
     # Of the slices staged in workgroup memory; 0 selects the kernel that stages nothing.
     depth_quads: int = 0
-    stages: int = 1
 
     @property
     def rows(self) -> int:
@@ -91,10 +90,10 @@ def product_tile(rows: int, depth: int, columns: int) -> ProductTile:
     if not uses_barriers():
         # A large tile runs twice as fast there, but takes seconds to compile.
         return ProductTile(8, 1, 4, 4) if depth * columns > 1 << 16 else ProductTile(8, 1, 1, 1)
-    for tile in (ProductTile(8, 16, 2, 2, 4), ProductTile(8, 8, 2, 2, 4)):
-        if ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) >= 256:
-            return tile
-    return ProductTile(8, 16, 2, 1, 4)
+    large = ProductTile(8, 16, 2, 2, 4)
+    if ceil_div(rows, large.rows) * ceil_div(columns, large.columns) >= 200:
+        return large
+    return ProductTile(8, 16, 2, 1, 8)
 
 
 @dataclass(frozen=True)
@@ -105,6 +104,8 @@ class MatrixTile:
     subgroups_y: int
     fragments_x: int
     fragments_y: int
+    # Of the slices staged in workgroup memory.
+    depth_octets: int
 
     @property
     def rows(self) -> int:
@@ -116,7 +117,7 @@ class MatrixTile:
 
 
 def matrix_tile(rows: int, columns: int) -> MatrixTile:
-    return MatrixTile(2, 4, 4, 2)
+    return MatrixTile(2, 4, 2, 4, 8)
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def narrow_tile(rows: int, depth: int, columns: int, *, packed: bool) -> NarrowT
     if not uses_barriers():
         return NarrowTile(ALONE, 1, 1) if rows == 1 else NarrowTile(Lanes(4, 1), 4, 1)
     if rows > FEW_ROWS:
-        return NarrowTile(Lanes(32, 32), 4, 2)
+        return NarrowTile(Lanes(128, 64) if depth > 2048 else Lanes(32, 32), 4, 2)
     run = 4 if packed else 2 if depth % 8 == 0 else 1
     return NarrowTile(Lanes(128, 32 if columns >= 8192 else 64), min(rows, 4), 1, run)
 
@@ -149,11 +150,19 @@ class GradientTile:
 
 
 def low_rank_gradient_tile(rank: int, columns: int) -> GradientTile:
-    return GradientTile(256, 32, 1, 4) if uses_barriers() else GradientTile(16, 1, 4, 1)
+    if not uses_barriers():
+        return GradientTile(16, 1, 4, 1)
+    return GradientTile(256, 32, 2, 8) if rank * columns > 32768 else GradientTile(256, 32, 1, 4)
 
 
 def scan_tile(width: int) -> tuple[Lanes, int]:
-    """The lanes that split the width, and the tokens loaded ahead (wgsl/delta/scan.wgsl)."""
+    """The lanes that split the width, and the tokens in a block (wgsl/delta/scan.wgsl)."""
+    lanes = _power_of_two(ceil_div(width, 16))
     if not uses_barriers():
-        return Lanes(16, _power_of_two(ceil_div(width, 16))), 1
-    return Lanes(128, _power_of_two(ceil_div(width, 16))), 1
+        return Lanes(32, lanes), min(2, lanes)
+    threads = min(128, 16 * lanes)
+    # A token takes three vectors and two quads an owner; unshuffled lanes take four quads each.
+    spare = current_adapter().limits.max_compute_workgroup_storage_size
+    spare -= 0 if can_shuffle(lanes) else 64 * threads
+    fitting = spare // (16 * (3 * round_up(width // 4, lanes) + 2 * threads // lanes + 2))
+    return Lanes(threads, lanes), min(8, lanes, fitting)
