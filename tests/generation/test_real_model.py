@@ -12,20 +12,23 @@ TOKENS = 32
 
 
 @pytest.fixture(scope="module")
-def expected(smollm2):
+def greedy_choices(smollm2):
+    """What transformers picks at each place of an answer. Only its own greedy answer matches."""
     tokenizer = tokenizers.Tokenizer.from_file(str(smollm2 / "tokenizer.json"))
-    model, answers = reference_model(smollm2), []
-    for prompt in PROMPTS:
-        ids = torch.tensor([tokenizer.encode(prompt).ids])
-        said = model.generate(ids, do_sample=False, max_new_tokens=TOKENS)
-        answers.append(said[0, ids.shape[1] :].tolist())
-    assert [len(answer) for answer in answers] == [TOKENS] * len(PROMPTS)
-    return answers
+    model = reference_model(smollm2)
+
+    @torch.no_grad()
+    def choose(prompt, answer):
+        ids = torch.tensor([tokenizer.encode(prompt).ids + answer[:-1]])
+        return model(ids).logits[0, -len(answer) :].argmax(-1).tolist()
+
+    return choose
 
 
-def test_greedy_output_equals_that_of_transformers(host, store, smollm2, expected):
-    together, alone = host.run(
-        greedy_tokens, store.open(smollm2), PROMPTS, together=TOKENS, alone=3
-    )
-    assert together == expected
-    assert alone == expected[0][:3]
+def test_greedy_output_equals_that_of_transformers(host, store, smollm2, greedy_choices):
+    source = store.open(smollm2)
+    together, alone = host.run(greedy_tokens, source, PROMPTS, together=TOKENS, alone=3)
+    for prompt, answer in zip(PROMPTS, together, strict=True):
+        assert len(answer) == TOKENS
+        assert answer == greedy_choices(prompt, answer)
+    assert alone == together[0][:3]
