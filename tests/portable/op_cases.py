@@ -189,6 +189,7 @@ CASES = SEQUENCE_CASES | {
     "linear-f32": lambda: _linear(37, 44, 52, "f32"),
     "linear-f16-residual": lambda: _linear(5, 36, 140, "f16", residual=True),
     "linear-bf16-lora": lambda: _linear(139, 276, 244, "bf16", rank=12, residual=True),
+    "linear-large-tiles": lambda: _linear(1250, 200, 212, "bf16"),
     "linear-bf16-whole-steps": lambda: _linear(70, 64, 32, "bf16", rank=20, residual=True),
     "linear-one-row": lambda: _few_rows(_linear(1, 276, 148, "bf16", rank=12, residual=True)),
     "linear-one-row-f16": lambda: _few_rows(_linear(1, 36, 12, "f16")),

@@ -27,6 +27,7 @@ def using_kernels(device, kernels):
         device.adapter = msgspec.structs.replace(
             real,
             software=kernels == "software",
+            vendor="apple",  # whose threshold for large tiles a quick case can reach
             subgroup_size=0 if kernels == "baseline" else real.subgroup_size,
         )
     try:

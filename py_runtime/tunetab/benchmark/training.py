@@ -1,8 +1,6 @@
 """Training speed through the ordinary trainer: packing, both passes, clipping and AdamW."""
 
-import statistics
 import time
-from itertools import pairwise
 from typing import Annotated
 
 import msgspec
@@ -26,6 +24,8 @@ class Workload(Settings, frozen=True, kw_only=True):
 
     batch_size: Size = 4
     length: Size = 512
+    # If given, lengths are spread evenly from this to `length`, as in real chat data.
+    min_length: Size | None = None
     rank: Size = 16
     layers: list[int] | None = None
     modules: list[str] | None = None
@@ -41,23 +41,25 @@ SOFTWARE_WORKLOAD = Workload(batch_size=1, length=64, steps=2)
 
 class TrainingSpeed(msgspec.Struct, frozen=True, kw_only=True):
     workload: Workload
-    tokens_per_second: float  # from the median step
-    step_seconds: list[float]
+    tokens_per_second: float  # from an idle GPU to the last step's result
     losses: list[float]
     gpu_bytes: int  # of all buffers, the base weights included
     micro_batch_rows: int
     recomputed: bool
     setup_seconds: float  # tracing, planning, compiling and binding
+    checkpoint_seconds: float  # reading the state back and making its bytes
     kernels: list[KernelTime]  # of one micro-batch, if a profile was asked for
 
 
 async def measure_training(model: Model, workload: Workload, *, profile: bool) -> TrainingSpeed:
     config, limit = model.config, workload.memory_limit_gib
-    tokens = workload.batch_size * workload.length
-    ids = np.random.default_rng(0).integers(
-        0, config.vocab_size, (workload.batch_size, workload.length + 1)
+    random = np.random.default_rng(0)
+    lengths = np.linspace(
+        workload.length, workload.min_length or workload.length, workload.batch_size
     )
+    ids = [random.integers(0, config.vocab_size, round(n) + 1) for n in random.permutation(lengths)]
     batches = [[Sample(row[:-1], row[1:]) for row in ids]]
+    tokens = sum(len(row) - 1 for row in ids)
     started = time.perf_counter()
     weights = initial_lora(
         config,
@@ -69,7 +71,7 @@ async def measure_training(model: Model, workload: Workload, *, profile: bool) -
     trainer = await Trainer.create(
         model,
         weights,
-        max_length=workload.length,
+        max_length=round(max(lengths)),
         max_batch_tokens=tokens,
         dtype=workload.dtype,
         recompute=workload.gradient_checkpointing,
@@ -78,21 +80,25 @@ async def measure_training(model: Model, workload: Workload, *, profile: bool) -
     try:
         setup_seconds = time.perf_counter() - started
         warm_up = 1 if model.device.adapter.software else _WARM_UP
-        losses, finished = await _train(trainer, batches, warm_up + workload.steps)
+        losses = await _train(trainer, batches, warm_up)
+        started = time.perf_counter()
+        losses += await _train(trainer, batches, workload.steps)
+        finished = time.perf_counter()
         # Dropped work looks like speed. The batch repeats, so real work lowers its loss.
         if not losses[-1] < losses[0]:
             raise TunetabError(f"The loss did not fall, so the timing means nothing: {losses}")
-        step_seconds = [end - start for start, end in pairwise(finished[warm_up - 1 :])]
+        (await trainer.create_checkpoint()).to_bytes()
+        checkpoint_seconds = time.perf_counter() - finished
         _, inputs, variables = trainer.prepare(batches)[0]
         return TrainingSpeed(
             workload=workload,
-            tokens_per_second=tokens / statistics.median(step_seconds),
-            step_seconds=step_seconds,
+            tokens_per_second=tokens * workload.steps / (finished - started),
             losses=losses,
             gpu_bytes=model.device.allocated_bytes,
             micro_batch_rows=trainer.plan.rows,
             recomputed=trainer.plan.recompute,
             setup_seconds=setup_seconds,
+            checkpoint_seconds=checkpoint_seconds,
             kernels=await profile_kernels(trainer.micro_batch, inputs, variables)
             if profile
             else [],
@@ -101,15 +107,12 @@ async def measure_training(model: Model, workload: Workload, *, profile: bool) -
         trainer.dispose()
 
 
-async def _train(
-    trainer: Trainer, batches: list[list[Sample]], steps: int
-) -> tuple[list[float], list[float]]:
-    """Each step's loss and time of arrival, with one step queued ahead as in a real run."""
-    losses, finished = [], []
+async def _train(trainer: Trainer, batches: list[list[Sample]], steps: int) -> list[float]:
+    """Each step's loss, with one step queued ahead as in a real run."""
+    losses = []
     pending = [trainer.submit(batches)]
     for step in range(steps):
         if step + 1 < steps:
             pending.append(trainer.submit(batches))
         losses.append((await pending[step]).loss)
-        finished.append(time.perf_counter())
-    return losses, finished
+    return losses

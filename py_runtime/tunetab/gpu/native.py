@@ -28,6 +28,14 @@ from tunetab.gpu.device import (
 )
 from tunetab.gpu.shaders import Kernel
 
+_PCI_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel", 0x106B: "apple"}
+
+
+def _vendor(info: Any) -> str:
+    """As browsers name it. wgpu's own "vendor" is the driver's name, and Metal gives no id."""
+    named = "apple" if info["device"].startswith("Apple") else str(info["vendor"]).lower()
+    return _PCI_VENDORS.get(info["vendor_id"], named)
+
 
 async def open_native_device(*, baseline: bool = False) -> Device:
     """With `baseline`, the device has WebGPU's default limits and no optional feature."""
@@ -47,7 +55,7 @@ async def open_native_device(*, baseline: bool = False) -> Device:
     smallest = adapter.info.get("subgroup_min_size", adapter.info.get("stackgroup_min_size", 4))
     info = AdapterInfo(
         name=adapter.info["device"],
-        vendor=adapter.info["vendor"].lower(),
+        vendor=_vendor(adapter.info),
         software=adapter.info["adapter_type"] == "CPU",
         features=features,
         subgroup_size=smallest if "subgroup" in features else 0,

@@ -136,7 +136,7 @@ def _choose_variant(
         }
         return _Variant("narrow", constants, block.rows, 4 * block.column_quads * block.lanes.rows)
     if current_trace().half_products and depth % 8 == columns % 8 == 0:
-        unit = tuning.matrix_tile(rows, columns)
+        unit = tuning.matrix_tile()
         constants = {name.upper(): value for name, value in vars(unit).items()}
         return _Variant("matrix", constants, unit.rows, unit.columns)
     tile = tuning.product_tile(rows, depth, columns)

@@ -1,5 +1,6 @@
 """Which kernel variant and tile sizes suit an adapter. No choice here changes what is computed."""
 
+import math
 from dataclasses import dataclass
 
 from tunetab.gpu.shaders import Constant
@@ -86,14 +87,20 @@ class ProductTile:
         return 4 * self.column_quads * self.threads_x
 
 
+_LARGE_TILE = ProductTile(8, 16, 2, 2, 4)
+_SMALL_TILE = ProductTile(8, 16, 2, 1, 8)
+# The large tiles that it takes to occupy a vendor's bigger GPUs. The vendors not listed make
+# integrated and mobile GPUs, whose threads have too few registers for the large tile.
+_LARGE_TILES_TO_FILL = {"nvidia": 200, "amd": 120, "apple": 40}
+
+
 def product_tile(rows: int, depth: int, columns: int) -> ProductTile:
     if not uses_barriers():
         # A large tile runs twice as fast there, but takes seconds to compile.
         return ProductTile(8, 1, 4, 4) if depth * columns > 1 << 16 else ProductTile(8, 1, 1, 1)
-    large = ProductTile(8, 16, 2, 2, 4)
-    if ceil_div(rows, large.rows) * ceil_div(columns, large.columns) >= 200:
-        return large
-    return ProductTile(8, 16, 2, 1, 8)
+    tiles = ceil_div(rows, _LARGE_TILE.rows) * ceil_div(columns, _LARGE_TILE.columns)
+    enough = _LARGE_TILES_TO_FILL.get(current_adapter().vendor, math.inf)
+    return _LARGE_TILE if tiles >= enough else _SMALL_TILE
 
 
 @dataclass(frozen=True)
@@ -116,7 +123,7 @@ class MatrixTile:
         return 16 * self.fragments_x * self.subgroups_x
 
 
-def matrix_tile(rows: int, columns: int) -> MatrixTile:
+def matrix_tile() -> MatrixTile:
     return MatrixTile(2, 4, 2, 4, 8)
 
 
