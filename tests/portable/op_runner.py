@@ -20,7 +20,8 @@ SPARE_ROWS = 70
 def using_kernels(device, kernels):
     """Makes the device pick the "software" or the "gpu" variants.
 
-    "baseline" is the latter with no subgroups, "half" with f16 products, and None leaves the device to choose.
+    "baseline" is the latter with no subgroups, and "half" the latter with f16 products.
+    None leaves the device to choose.
     """
     real = device.adapter
     if kernels:

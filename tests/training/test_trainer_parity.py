@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from multimodal import save_tiny_multimodal
 from oracle import Oracle, assert_pairs_close, random_sample, relative_error
 from portable.training import logits_after, steps, train
 from tiny_models import FAMILIES, save_tiny_model
@@ -12,7 +13,9 @@ from tunetab.training.packing import Sample
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    return {name: save_tiny_model(tmp_path_factory.mktemp(name), name) for name in FAMILIES}
+    """Qwen3.5 comes as it is published: multimodal, with tensors that we skip."""
+    savers = dict.fromkeys(FAMILIES, save_tiny_model) | {"qwen3.5": save_tiny_multimodal}
+    return {name: save(tmp_path_factory.mktemp(name), name) for name, save in savers.items()}
 
 
 def _updates(count):

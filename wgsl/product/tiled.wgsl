@@ -9,6 +9,8 @@
 #include "product/operands.wgsl"
 #include "product/register_tile.wgsl"
 
+const OWN_ROWS = 4u * ROW_QUADS;
+const OWN_COLUMNS = 4u * COLUMN_QUADS;
 const X_LOADS = TILE_ROW_QUADS * DEPTH_QUADS / THREADS;
 // A thread takes this many stored rows of one block of the weight: 4, or 2.
 const W_ROWS = 4u * TILE_COLUMN_QUADS * DEPTH_QUADS / THREADS;
@@ -90,19 +92,29 @@ fn stage_slice(first_k: u32, thread: u32) {
     #endif
 }
 
+// Down one column and up the next, so that each multiply-add shares an operand with the one before.
+fn add_outer_product(down: array<vec4f, ROW_QUADS>, across: array<vec4f, COLUMN_QUADS>) {
+    @unroll for (var n = 0u; n < OWN_COLUMNS; n++) {
+        @unroll for (var turn = 0u; turn < OWN_ROWS; turn++) {
+            const M = turn ^ (n % 2u * (OWN_ROWS - 1u));
+            let sum = sums[M / 4u][n / 4u][M % 4u][n % 4u];
+            sums[M / 4u][n / 4u][M % 4u][n % 4u] = fma(down[M / 4u][M % 4u], across[n / 4u][n % 4u], sum);
+        }
+    }
+}
+
 fn multiply_slice(place: vec2u) {
     @unroll for (var k = 0u; k < DEPTH_QUADS; k++) {
         @unroll for (var c = 0u; c < 4; c++) {
-            var w: array<vec4f, COLUMN_QUADS>;
+            var across: array<vec4f, COLUMN_QUADS>;
             @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
-                w[j] = staged_quad(w_slice[k][c][j][w_place(place.x, k)]);
+                across[j] = staged_quad(w_slice[k][c][j][w_place(place.x, k)]);
             }
+            var down: array<vec4f, ROW_QUADS>;
             @unroll for (var i = 0u; i < ROW_QUADS; i++) {
-                let values = x_slice[k][c][i][x_place(place.y, k)];
-                @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
-                    sums[i][j] = add_outer(sums[i][j], values, w[j]);
-                }
+                down[i] = x_slice[k][c][i][x_place(place.y, k)];
             }
+            add_outer_product(down, across);
         }
     }
 }

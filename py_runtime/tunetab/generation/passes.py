@@ -20,6 +20,7 @@ from tunetab.models.layout import Layout
 from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
 from tunetab.ops.rows import select_rows, store_rows
+from tunetab.ops.tuning import FEW_ROWS
 
 
 def make_decoder(model: Model, options: ContextOptions, **settings: Any) -> Decoder:
@@ -58,10 +59,13 @@ class Passes:
 
     async def body(self, rows: int, adapter: Adapter | None) -> Program:
         """Extends the cache by `rows` given tokens, and keeps their last hidden states."""
-        capacity = 1 if rows == 1 else self._options.n_batch
+        most = self._options.n_batch
+        # On a GPU the tiled products take nearly as long over a few rows as over all of them.
+        few = most if self._model.device.adapter.software else min(FEW_ROWS, most)
+        capacity = 1 if rows == 1 else few if rows <= few else most
         require_live(adapter)
         trace = partial(self._trace_body, capacity, adapter)
-        return await self._load(("body", capacity, adapter), trace, lends=capacity > 1)
+        return await self._load(("body", capacity, adapter), trace, lends=capacity == most)
 
     async def head(self, rows: int) -> Program:
         """Logits of the hidden states that the input "picks" names, into the rows "targets"."""

@@ -23,12 +23,10 @@ class StateCopy:
         return sum(part.size for part in self._parts)
 
     def save(self, extents: Sequence[Binding]) -> None:
-        for extent, part in zip(extents, self._parts, strict=True):
-            self._device.copy(extent, part)
+        self._device.copy(extents, self._parts)
 
     def load(self, extents: Sequence[Binding]) -> None:
-        for extent, part in zip(extents, self._parts, strict=True):
-            self._device.copy(part, extent)
+        self._device.copy(self._parts, extents)
 
     def dispose(self) -> None:
         for part in self._parts:

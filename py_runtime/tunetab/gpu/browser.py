@@ -137,11 +137,10 @@ class BrowserDevice(Device):
             start = 0
         self._queue.writeBuffer(target.buffer.handle, target.offset, data, start, target.size)
 
-    def copy(self, source: Binding, target: Binding) -> None:
+    def copy(self, sources: Sequence[Binding], targets: Sequence[Binding]) -> None:
         encoder = self._device.createCommandEncoder()
-        encoder.copyBufferToBuffer(
-            source.buffer.handle, source.offset, target.buffer.handle, target.offset, source.size
-        )
+        for (source, start, size), (target, offset, _) in zip(sources, targets, strict=True):
+            encoder.copyBufferToBuffer(source.handle, start, target.handle, offset, size)
         self._queue.submit(to_js([encoder.finish()]))
 
     def read(self, source: Binding) -> Awaitable[bytes]:

@@ -134,8 +134,8 @@ class Device(ABC):
         """
 
     @abstractmethod
-    def copy(self, source: Binding, target: Binding) -> None:
-        """The two must lie in different buffers."""
+    def copy(self, sources: Sequence[Binding], targets: Sequence[Binding]) -> None:
+        """Each source to its target, which must lie in another buffer."""
 
     @abstractmethod
     def read(self, source: Binding) -> Awaitable[bytes]:

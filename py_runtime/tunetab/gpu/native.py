@@ -95,16 +95,11 @@ class NativeDevice(Device):
                 target.buffer.handle, target.offset, data, start, target.size
             )
 
-    def copy(self, source: Binding, target: Binding) -> None:
+    def copy(self, sources: Sequence[Binding], targets: Sequence[Binding]) -> None:
         with _reported():
             encoder = self._device.create_command_encoder()
-            encoder.copy_buffer_to_buffer(
-                source.buffer.handle,
-                source.offset,
-                target.buffer.handle,
-                target.offset,
-                source.size,
-            )
+            for (source, start, size), (target, offset, _) in zip(sources, targets, strict=True):
+                encoder.copy_buffer_to_buffer(source.handle, start, target.handle, offset, size)
             self._device.queue.submit([encoder.finish()])
 
     def read(self, source: Binding) -> Awaitable[bytes]:

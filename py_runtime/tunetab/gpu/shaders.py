@@ -114,4 +114,4 @@ def _evaluate(expression: str, source: str) -> int:
         return str(_evaluate(definition, source))
 
     arithmetic = re.sub(r"\b[A-Z]\w*", look_up, re.sub(r"(?<=\d)u\b", "", expression))
-    return int(eval(arithmetic.replace("/", "//"), {"__builtins__": {}}))  # noqa: S307 - our WGSL
+    return int(eval(arithmetic.replace("/", "//"), {"__builtins__": {}}))

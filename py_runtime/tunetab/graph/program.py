@@ -83,7 +83,7 @@ class Program:
     async def load(
         cls, device: Device, source: Trace | MemoryPlan, *, sharing: "Program | None" = None
     ) -> "Program":
-        """With `sharing`, a trace borrows that program's scratch buffers and must not outlive it."""
+        """With `sharing`, it borrows that program's scratch buffers and must not outlive it."""
         borrowed = [sharing._buffers[index] for index in sharing.plan.scratch] if sharing else []
         if isinstance(source, Trace):
             source = plan_memory(source, borrowing=[buffer.size for buffer in borrowed])

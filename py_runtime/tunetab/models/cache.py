@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
 from tunetab.gpu.device import Binding
@@ -93,21 +94,24 @@ def _extent(tensor: Tensor, first_row: int, rows: int) -> Binding:
 def cached_rows(pieces: Sequence[Piece], *, positions: int, taps: int) -> Rows:
     # In plain Python, since decoding asks for a single row, where numpy's overhead would rule.
     tokens: list[int] = []
-    places, spans, segments, history_rows = [], [], [], []
+    places: list[int] = []
+    spans: list[int] = []
+    segments: list[int] = []
+    history_rows: list[int] = []
     for slot, cached, ids in pieces:
         start, end = slot * positions, cached + len(ids)
-        segments.append((len(tokens), len(tokens) + len(ids), slot, cached))
+        segments += (len(tokens), len(tokens) + len(ids), slot, cached)
         tokens.extend(ids)
         for position in range(cached, end):
-            places.append((start + position, slot, position - cached, position))
-            spans.append((start, start + position + 1, 0, 0))
+            places += (start + position, slot, position - cached, position)
+            spans += (start, start + position + 1, 0, 0)
             history_rows.append(slot * taps + position % taps if position >= end - taps else NO_ROW)
-    inputs = {
+    inputs: dict[str, NDArray[np.integer]] = {
         "tokens": np.array(tokens, np.uint32),
-        "places": np.array(places, np.uint32),
-        "spans": np.array(spans, np.uint32),
-        "segments": np.array(segments, np.uint32),
+        "places": np.array(places, np.uint32).reshape(-1, 4),
+        "spans": np.array(spans, np.uint32).reshape(-1, 4),
+        "segments": np.array(segments, np.uint32).reshape(-1, 4),
         "history_rows": np.array(history_rows, np.uint32),
     }
     longest = max(piece.cached + len(piece.tokens) for piece in pieces)
-    return Rows(dict(inputs), {"rows": len(tokens), "segments": len(pieces), "longest": longest})
+    return Rows(inputs, {"rows": len(tokens), "segments": len(pieces), "longest": longest})

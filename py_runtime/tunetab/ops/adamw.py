@@ -70,6 +70,7 @@ def clip_and_update(banks: Sequence[Bank], totals: Tensor, verdict: Tensor) -> N
         launch(
             kernel,
             quad_grid(bank.parameters),
+            work=0,
             verdict=verdict,
             quads=quads,
             **bank._asdict(),

@@ -66,7 +66,7 @@ class _Scans:
             own, width = width, own
         lanes, block = tuning.scan_tile(width)
         cached = tensors.get("states") is not None
-        constants = lanes.constants | {"SCAN": scan, "BLOCK": block, "CACHED": cached}
+        constants = dict(lanes.constants, SCAN=scan, BLOCK=block, CACHED=cached)
         launch(
             _kernel("scan", heads, constants),
             (ceil_div(own, 4 * lanes.rows), heads.value_heads, self.segments.rows),

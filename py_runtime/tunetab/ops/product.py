@@ -139,7 +139,7 @@ def _choose_variant(
         unit = tuning.matrix_tile()
         constants = {name.upper(): value for name, value in vars(unit).items()}
         return _Variant("matrix", constants, unit.rows, unit.columns)
-    tile = tuning.product_tile(rows, depth, columns)
+    tile = tuning.product_tile(rows, depth, columns, transposed=transposed)
     constants = {
         "THREADS_X": tile.threads_x,
         "THREADS_Y": tile.threads_y,

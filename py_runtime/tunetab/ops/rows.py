@@ -19,7 +19,7 @@ TABLE_STEP = 256
 class Table:
     """[rows, width] in parts that each fit a binding.
 
-    Every part but the last has a multiple of TABLE_STEP rows; zeros pad the last to a multiple of 4.
+    All but the last have a multiple of TABLE_STEP rows; zeros pad the last to a multiple of 4.
     """
 
     parts: Sequence[Tensor]

@@ -1,6 +1,5 @@
 """Which kernel variant and tile sizes suit an adapter. No choice here changes what is computed."""
 
-import math
 from dataclasses import dataclass
 
 from tunetab.gpu.shaders import Constant
@@ -88,19 +87,23 @@ class ProductTile:
 
 
 _LARGE_TILE = ProductTile(8, 16, 2, 2, 4)
-_SMALL_TILE = ProductTile(8, 16, 2, 1, 8)
+_MEDIUM_TILE = ProductTile(8, 16, 2, 1, 8)
+_SMALL_TILE = ProductTile(8, 16, 1, 1, 8)
 # The large tiles that it takes to occupy a vendor's bigger GPUs. The vendors not listed make
 # integrated and mobile GPUs, whose threads have too few registers for the large tile.
 _LARGE_TILES_TO_FILL = {"nvidia": 200, "amd": 120, "apple": 40}
 
 
-def product_tile(rows: int, depth: int, columns: int) -> ProductTile:
+def product_tile(rows: int, depth: int, columns: int, *, transposed: bool) -> ProductTile:
     if not uses_barriers():
         # A large tile runs twice as fast there, but takes seconds to compile.
         return ProductTile(8, 1, 4, 4) if depth * columns > 1 << 16 else ProductTile(8, 1, 1, 1)
     tiles = ceil_div(rows, _LARGE_TILE.rows) * ceil_div(columns, _LARGE_TILE.columns)
-    enough = _LARGE_TILES_TO_FILL.get(current_adapter().vendor, math.inf)
-    return _LARGE_TILE if tiles >= enough else _SMALL_TILE
+    enough = _LARGE_TILES_TO_FILL.get(current_adapter().vendor)
+    if enough and tiles >= enough:
+        return _LARGE_TILE
+    # Transposing the weight costs the small tile more than its even spread gains.
+    return _SMALL_TILE if enough and not transposed else _MEDIUM_TILE
 
 
 @dataclass(frozen=True)

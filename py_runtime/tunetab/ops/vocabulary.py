@@ -4,7 +4,7 @@ from tunetab.gpu.device import MAX_WORKGROUPS
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.autograd import Gradients, differentiating, record
 from tunetab.graph.tensor import Tensor, new_like, new_tensor, require_shape, round_up
-from tunetab.graph.trace import launch
+from tunetab.graph.trace import current_adapter, launch
 from tunetab.ops import tuning
 from tunetab.ops.product import Columns, product
 from tunetab.ops.quads import quad_grid, quads_in_row
@@ -26,7 +26,8 @@ def target_log_probs(
     """
     rows = hidden.rows
     require_shape("the targets", targets, rows, 1)
-    fitting = _CHUNK_BYTES // (4 * rows.capacity) // TABLE_STEP * TABLE_STEP
+    most_bytes = min(_CHUNK_BYTES, current_adapter().limits.binding_bytes)
+    fitting = most_bytes // (4 * rows.capacity) // TABLE_STEP * TABLE_STEP
     chunk = max(TABLE_STEP, min(chunk, fitting))
     lanes = tuning.row_lanes(chunk)
     running = new_tensor(rows, 4)
@@ -71,7 +72,7 @@ def target_log_probs(
 
 
 def logits_of(hidden: Tensor, table: Table) -> Tensor:
-    """hidden @ table.T, padded to a multiple of 4. For a few rows: it holds the whole vocabulary."""
+    """hidden @ table.T, padded to a multiple of 4. For a few rows only: no logit is dropped."""
     logits = new_tensor(hidden.rows, round_up(table.rows, 4))
     # A dispatch has at most 65,535 workgroups in a row, and each makes at least four logits.
     for first, weight in table.chunks(4 * MAX_WORKGROUPS // TABLE_STEP * TABLE_STEP):

@@ -66,8 +66,8 @@ class Trainer:
             raise TunetabError(f"dtype must be 'f32' or 'f16', not {dtype!r}.")
         if dtype == "f16" and not model.device.adapter.half_matrices:
             raise TunetabError(
-                f"Training in f16 needs WebGPU's subgroup matrices, and {model.device.adapter.name} "
-                "does not offer them here. Use f32."
+                "Training in f16 needs WebGPU's subgroup matrices, and "
+                f"{model.device.adapter.name} does not offer them here. Use f32."
             )
         self.model = model
         self.device = model.device

@@ -1,0 +1,52 @@
+"""Plans of the full Qwen3.5-0.8B shape, which take no GPU: nothing is allocated."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from tunetab.benchmark.random_weights import RandomWeights
+from tunetab.benchmark.shapes import SHAPES
+from tunetab.formats.quantization.settings import Quantization
+from tunetab.gpu.device import AdapterInfo, Limits
+from tunetab.models.config import read_config
+from tunetab.models.decoder import Decoder
+from tunetab.models.lora import Adapter, initial_lora
+from tunetab.models.model import Model
+from tunetab.models.weight_plan import plan_weights
+from tunetab.training.objective import SupervisedFineTuning
+from tunetab.training.optimizer import OptimizerState
+from tunetab.training.planning import Planner
+
+GIB = 1 << 30
+SHAPE = SHAPES["qwen3.5-0.8b"]
+
+
+def _planner(quantize, limits=None):
+    config = read_config(SHAPE)
+    types = plan_weights(config, Quantization(quantize=quantize)).quantized
+    info = AdapterInfo(name="a GPU", vendor="nvidia", software=False, limits=limits or Limits())
+    model = Model(SimpleNamespace(adapter=info), RandomWeights("qwen", SHAPE, types).manifest)
+    adapter = Adapter(model, initial_lora(config, rank=16, alpha=32))
+    state = OptimizerState(adapter)
+    return Planner(Decoder(model, adapter), SupervisedFineTuning(), state, half_products=False)
+
+
+@pytest.mark.parametrize(("quantize", "gib"), [("q4_k", 1.0), ("q8_0", 1.5), (False, 2.0)])
+def test_it_fits_its_budget_within_the_default_limits(quantize, gib):
+    plans = _planner(quantize).fitting_plans(
+        max_length=512, max_batch_tokens=2048, recompute=None, memory_limit=int(gib * GIB)
+    )
+    plan = next(plans)
+    assert plan.rows >= 512
+    assert max(plan.memory.buffer_sizes) <= 128 << 20
+    for dispatch in plan.memory.dispatches:
+        assert max(tensor.size for tensor in dispatch.tensors) <= 128 << 20
+        assert len(dispatch.tensors) <= 8
+        assert not re.search(r"^enable |subgroup", dispatch.kernel.source, re.MULTILINE)
+
+
+def test_memory_is_linear_in_the_length_of_a_row():
+    planner = _planner("q4_k", Limits(max_storage_buffer_binding_size=GIB, max_buffer_size=GIB))
+    short, long = (planner.plan(rows, recompute=True).memory.size for rows in (2048, 8192))
+    assert 3.5 * short <= long <= 4 * short
