@@ -106,15 +106,17 @@ def _describe(report: Report) -> str:
 
 def _describe_training(training: TrainingSpeed, *, load_seconds: float) -> Iterator[str]:
     workload = training.workload
+    lengths = " to ".join(str(n) for n in (workload.min_length, workload.length) if n)
     yield (
-        f"Training, rank {workload.rank}, {workload.batch_size} x {workload.length} tokens an "
+        f"Training, rank {workload.rank}, {workload.batch_size} x {lengths} tokens an "
         f"update: {training.tokens_per_second:,.0f} tokens/s "
         f"in {describe_bytes(training.gpu_bytes)}"
     )
     yield (
         f"Micro-batches of {training.micro_batch_rows} rows"
         f"{', with recomputation' if training.recomputed else ''}; "
-        f"{load_seconds:.1f} s to load, {training.setup_seconds:.1f} s to trace and compile"
+        f"{load_seconds:.1f} s to load, {training.setup_seconds:.1f} s to trace and compile, "
+        f"{training.checkpoint_seconds:.2f} s for a checkpoint"
     )
     yield from _describe_kernels(training.kernels)
 
