@@ -2,6 +2,7 @@ import json
 from contextlib import aclosing
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -342,6 +343,16 @@ async def test_memory_settings_reach_the_plan(tiny):
         assert run.trainer.plan.recompute is recompute
     with pytest.raises(OutOfMemoryError, match="the limit is"):
         await create(tiny, {"train.memory_limit_gib": 1e-4})
+
+
+@on_device
+async def test_f16_is_refused_on_a_gpu_without_matrix_units(tiny, monkeypatch):
+    device = tiny.model.device
+    monkeypatch.setattr(
+        device, "adapter", msgspec.structs.replace(device.adapter, half_matrices=False)
+    )
+    with pytest.raises(TunetabError, match="f16 needs WebGPU's subgroup matrices"):
+        await create(tiny, {"train.dtype": "f16"})
 
 
 @on_device

@@ -12,6 +12,7 @@ from tunetab.errors import TunetabError
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.formats.settings import Settings, read_settings
 from tunetab.formats.settings import with_settings as with_settings  # noqa: PLC0414
+from tunetab.training.trainer import Precision
 
 FORMAT_VERSION = 1
 
@@ -72,7 +73,7 @@ class OptimizerSettings(Settings, frozen=True, kw_only=True):
 
 class TrainSettings(Settings, frozen=True, kw_only=True):
     refused_keys: ClassVar[Mapping[str, str]] = _refusals(
-        later="ema_config dtype",
+        later="ema_config",
         images="bypass_guidance_embedding train_unet train_text_encoder noise_scheduler",
     )
 
@@ -90,8 +91,14 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
     validation_fraction: Fraction = 0.0
     shuffle: bool = True
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    dtype: Precision = "f32"  # of the operands of large products
     gradient_checkpointing: bool | None = None  # None: the memory plan decides
     memory_limit_gib: Annotated[float, Meta(gt=0)] | None = None
+
+    @property
+    def memory_limit(self) -> int | None:
+        """In bytes."""
+        return None if self.memory_limit_gib is None else int(self.memory_limit_gib * 2**30)
 
 
 class SaveSettings(Settings, frozen=True, kw_only=True):

@@ -78,7 +78,6 @@ class TrainingRun:
                 "or its quantize settings have changed"
             )
         lengths = sorted(len(sample.input_ids) for sample in prepared.data.training)
-        limit_gib = settings.memory_limit_gib
         trainer = await Trainer.create(
             model,
             prepared.weights,
@@ -93,7 +92,8 @@ class TrainingRun:
             max_length=prepared.data.longest,
             max_batch_tokens=sum(lengths[-settings.batch_size :]),
             recompute=settings.gradient_checkpointing,
-            memory_limit=None if limit_gib is None else int(limit_gib * 2**30),
+            memory_limit=settings.memory_limit,
+            dtype=settings.dtype,
         )
         if checkpoint is not None:
             try:
