@@ -96,6 +96,7 @@ def create_app(
         routes=[
             *extra_routes,
             Route("/", page),
+            Route("/benchmark", page),
             Route("/api/models", models),
             Route("/api/imports", imports, methods=["POST"]),
             Route("/api/plans", plans, methods=["POST"]),

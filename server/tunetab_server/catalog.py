@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from tunetab.benchmark.shapes import SHAPES
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import WeightType
+from tunetab.formats.quantization.quantize import QUANTIZERS
 from tunetab.formats.quantization.settings import DEFAULT_QUANTIZATION, Quantization
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import WeightPlan, plan_for_manifest, plan_weights
@@ -18,19 +20,27 @@ from tunetab_server.importing.origin import CONFIG_FILE, Origin, read_json
 from tunetab_server.importing.shards import OnProgress
 from tunetab_server.store import ModelStore, model_key
 
-# With the bytes that each downloads, so that listing them needs no network.
+# Given with --model, recommended on a real GPU, or recommended for a quick try.
+Advice = Literal["offered", "gpu", "quick"]
+
+_AS_STORED = Quantization(quantize=False)
+
+
+class Published(NamedTuple):
+    """Enough to give a model's sizes with no network."""
+
+    shape: str
+    text_size: int  # roughly, the bytes of its tokenizer's files
+    advice: Advice | None = None
+
+
 DEFAULT_MODELS = {
-    "HuggingFaceTB/SmolLM2-135M-Instruct": 271_209_395,
-    "HuggingFaceTB/SmolLM2-360M-Instruct": 725_876_147,
+    "Qwen/Qwen3.5-0.8B": Published("qwen3.5-0.8b", 13_000_000, "gpu"),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": Published("smollm2-135m", 2_100_000, "quick"),
+    "HuggingFaceTB/SmolLM2-360M-Instruct": Published("smollm2-360m", 2_100_000),
+    "Qwen/Qwen3-0.6B": Published("qwen3-0.6b", 11_000_000),
+    "Qwen/Qwen3.5-2B": Published("qwen3.5-2b", 13_000_000),
 }
-
-
-class ListedModel(msgspec.Struct, kw_only=True):
-    key: str
-    name: str
-    size: int | None  # bytes; an estimate, or unknown, until it is imported
-    imported: bool
-    manifest_url: str | None
 
 
 class PlannedModel(msgspec.Struct, kw_only=True):
@@ -42,6 +52,17 @@ class PlannedModel(msgspec.Struct, kw_only=True):
     manifest_url: str | None
 
 
+class ListedModel(msgspec.Struct, kw_only=True):
+    key: str
+    name: str
+    size: int | None  # bytes; an estimate, or unknown, until it is imported
+    imported: bool = False
+    manifest_url: str | None = None
+    advice: Advice | None = None
+    original: PlannedModel | None = None  # as stored, if that is known without reading the origin
+    variant_urls: dict[str, str] = {}  # manifests of the imported variants, by `quantize`
+
+
 def manifest_url(model: StoredModel) -> str:
     return f"models/{model.key}/manifest.json"
 
@@ -49,40 +70,53 @@ def manifest_url(model: StoredModel) -> str:
 class Catalog:
     def __init__(self, store: ModelStore, offered: Iterable[Origin] = ()) -> None:
         self._store = store
-        origins = [*offered, *map(HubOrigin, DEFAULT_MODELS)]
-        self._offered = {origin.name: origin for origin in origins}
+        self._own = {origin.name: origin for origin in offered}
+        defaults = {name: HubOrigin(name) for name in DEFAULT_MODELS if name not in self._own}
+        self._offered: dict[str, Origin] = {**self._own, **defaults}
 
     def list(self) -> list[ListedModel]:
-        """Each in its default types. The user's own offers come first."""
-        return [self._describe(origin) for origin in self._offered.values()] + [
+        """Each in its default types, with no network. The user's own offers come first."""
+        listed = [self._describe(origin) for origin in self._offered.values()] + [
             self._describe_imported(model)
             for model in self._store.models()
             if model.manifest.name not in self._offered and self._store.is_whole(model)
         ]
+        for model in listed:
+            if model.name in self._own:
+                model.advice = "offered"
+            elif model.name in DEFAULT_MODELS:
+                model.advice = DEFAULT_MODELS[model.name].advice
+        return listed
 
     def _describe(self, origin: Origin) -> ListedModel:
-        size = DEFAULT_MODELS.get(origin.name)
+        listed = ListedModel(key=model_key(origin.name), name=origin.name, size=None)
+        if published := DEFAULT_MODELS.get(origin.name):
+            listed.size = _plan_published(published, DEFAULT_QUANTIZATION).size
+            listed.original = _plan_published(published, _AS_STORED)
         # One model's trouble must not hide the others. Importing it tells what is wrong.
         with suppress(TunetabError, OSError):
             if model := self._store.find_current(origin):
                 return self._describe_imported(model)
-            size = size or _estimated_size(origin)
-        key = model_key(origin.name)
-        return ListedModel(key=key, name=origin.name, size=size, imported=False, manifest_url=None)
+            listed.size = listed.size or _estimated_size(origin)
+        return listed
 
     def _describe_imported(self, original: StoredModel) -> ListedModel:
-        size, url = original.manifest.download_size, None
+        manifest = original.manifest
+        listed = ListedModel(key=original.key, name=manifest.name, size=manifest.download_size)
+
+        def plan(quantization: Quantization) -> PlannedModel:
+            return self._planned(original, plan_for_manifest(manifest, quantization))
+
+        # It ends early for a model that is already quantised, which has no variants.
         with suppress(TunetabError):
-            plan = plan_for_manifest(original.manifest, DEFAULT_QUANTIZATION)
-            planned = self._planned(original, plan)
-            size, url = planned.size, planned.manifest_url
-        return ListedModel(
-            key=original.key,
-            name=original.manifest.name,
-            size=size,
-            imported=url is not None,
-            manifest_url=url,
-        )
+            default = plan(DEFAULT_QUANTIZATION)
+            listed.size, listed.manifest_url = default.size, default.manifest_url
+            listed.imported = default.manifest_url is not None
+            listed.original = plan(_AS_STORED)
+            for dtype in QUANTIZERS:
+                if url := plan(Quantization(quantize=dtype)).manifest_url:
+                    listed.variant_urls[dtype] = url
+        return listed
 
     def plan(self, name: str, quantization: Quantization) -> PlannedModel:
         """Fetches the model's config and tokenizer if need be, and never its weights."""
@@ -131,6 +165,13 @@ class Catalog:
             f"{name!r} is not a Hugging Face model id (owner/name). "
             "To use a folder or a GGUF file, start Tunetab with `tunetab --model FOLDER`."
         )
+
+
+def _plan_published(published: Published, quantization: Quantization) -> PlannedModel:
+    config = SHAPES[published.shape]
+    plan = plan_weights(read_config(config), quantization)
+    size = plan.size + published.text_size
+    return PlannedModel(config=config, types=plan.types, size=size, manifest_url=None)
 
 
 def _estimated_size(origin: Origin) -> int | None:

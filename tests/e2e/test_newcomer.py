@@ -50,7 +50,7 @@ def train_with_a_reload(user):
     page.reload()
     expect(page.locator("#run-notice")).to_contain_text(f"from its checkpoint at step {saved}")
     expect(page.get_by_role("img", name=first_loss)).to_be_visible()
-    expect(page.locator(".choice").first).to_contain_text("saved in this browser")
+    expect(page.locator(".choice:has(:checked)")).to_contain_text("saved in this browser")
     expect(user.status).to_have_text("Training")
     user.wait_until_saved(STEPS)
     expect(user.status).to_have_text("Finished")

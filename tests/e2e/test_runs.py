@@ -23,13 +23,17 @@ def test_a_run_survives_whatever_happens_to_its_tab(new_user, page, tiny_url):
     # Playwright cannot take a built-in method as a listener.
     page.context.on("request", partial(list.append, requests))
     first = new_user(page).open(tiny_url)
+    # Chromium asks for the quota again only after 30 s, or once it has written all that it was
+    # last allowed. So a small allowance from the start lets `fill_the_storage` act at once.
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Storage.overrideQuotaForOrigin", {"origin": tiny_url, "quotaSize": 3_000_000})
     first.choose([{"prompt": SECRET, "completion": MARKUP}], f"{SECRET} {MARKUP}.jsonl")
     first.set({"Train for": 100_000, "Learning rate": 0.01})
     first.button("Train").click()
     first.wait_until_saved(3)
 
     stop_and_resume(first)
-    fill_the_storage(first, tiny_url)
+    fill_the_storage(first, devtools, tiny_url)
     second = new_user(page.context.new_page())
     hand_over(first, second, tiny_url)
     chat_and_delete(second)
@@ -39,8 +43,8 @@ def test_a_run_survives_whatever_happens_to_its_tab(new_user, page, tiny_url):
         assert request.url.removeprefix("blob:").startswith(tiny_url)
         assert SECRET not in f"{request.url} {request.headers} {request.post_data}"
         if request.method != "GET":
-            assert request.url == f"{tiny_url}api/imports"
-            assert request.post_data_json.keys() == {"name"}
+            assert request.url in (f"{tiny_url}api/imports", f"{tiny_url}api/plans")
+            assert request.post_data_json.keys() == {"name", "quantize"}
 
 
 def stop_and_resume(user):
@@ -53,9 +57,8 @@ def stop_and_resume(user):
     user.wait_until_saved(stopped_at + 1)
 
 
-def fill_the_storage(user, url):
+def fill_the_storage(user, devtools, url):
     page, notice = user.page, user.page.locator("#run-notice")
-    devtools = page.context.new_cdp_session(page)
     devtools.send("Storage.overrideQuotaForOrigin", {"origin": url, "quotaSize": 1})
     expect(notice).to_contain_text(re.compile(r"no room for [\d.]+ [kM]B more"))
     expect(page.locator("#run-saved")).to_contain_text("only in memory")

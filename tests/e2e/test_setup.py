@@ -1,6 +1,7 @@
 """The page before any training: support, data, settings and downloads."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -104,3 +105,43 @@ def test_damaged_downloads_are_refused_then_recover(user, page, tiny_url):
     expect(page.locator(".choice").first).to_contain_text("saved in this browser")
     expect(page.locator("#model-notice")).to_be_hidden()
     assert answers == []
+
+
+def test_the_catalogue_follows_the_format_and_the_memory_limit(user, page):
+    card = page.locator(".choice", has_text="Qwen3.5-0.8B")
+    card.click()
+    expect(card).to_contain_text(re.compile(r"814 MB download · Q8_0 · [\d.]+ GiB GPU memory"))
+    page.get_by_role("radio", name="Q4_K", exact=True).click()
+    expect(card).to_contain_text("439 MB download · Q4_K")
+    user.set({"GPU memory limit": 0.25})
+    expect(page.locator("#model-problem")).to_contain_text("the limit is 256.0 MiB")
+    expect(page.get_by_label("Precision")).to_be_hidden()
+
+    page.get_by_text("Another model from Hugging Face").click()
+    page.get_by_label("Hugging Face id").fill("<b>tiny</b>")
+    user.button("Look up").click()
+    expect(page.locator("#lookup-notice")).to_contain_text("'<b>tiny</b>' is not a Hugging Face")
+
+
+def test_the_benchmark_has_a_url_and_its_result_can_be_copied(user, page, tiny_url):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("link", name="Benchmark").click()
+    expect(page).to_have_url(f"{tiny_url}benchmark")
+    assert page.request.get(page.url).text() == page.request.get(tiny_url).text()
+    expect(page.get_by_text("The weights are random")).to_be_visible()
+    expect(page.get_by_text("the benchmark will be slow")).to_be_visible()
+    user.button("Run benchmark").click()
+    user.button("Copy as JSON").click()
+    expect(page.get_by_text("Copied.")).to_be_visible()
+
+    report = json.loads(page.evaluate("navigator.clipboard.readText()"))
+    shown = float(page.locator("#result-figures dd").first.inner_text().replace(",", ""))
+    assert shown == pytest.approx(report["training"]["tokens_per_second"], abs=0.5)
+    expect(page.locator("#result-adapter")).to_contain_text(report["adapter"]["name"])
+    kernels = [timed["kernel"] for timed in report["training"]["kernels"]]
+    assert kernels
+    expect(page.locator("#result-tables td:first-child")).to_have_text(kernels)
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.go_back()
+    expect(user.button("Train")).to_be_visible()

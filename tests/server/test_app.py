@@ -7,6 +7,7 @@ import mimetypes
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import httpx2
 import pytest
@@ -48,6 +49,8 @@ def test_an_offered_folder_is_listed_imported_and_served(client, folder):
     assert progress[-1]["done"] == progress[-1]["total"] > 0
     manifest = read_manifest(client.get(result["manifest_url"]).content)
     changes = {"imported": True, "size": manifest.download_size}
+    changes["original"] = client.post("api/plans", json={"name": str(folder)}).json()
+    changes["variant_urls"] = ANY
     assert listed(client)[str(folder)] == before[str(folder)] | changes | result
 
     names = [blob.sha256 for blob in [*manifest.shards, *manifest.files.values()]]

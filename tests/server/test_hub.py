@@ -12,7 +12,7 @@ from huggingface_hub import constants
 from checkpoints import expected_bytes, random_weights, save_checkpoint, stored_bytes
 from mock_hub import COMMIT
 from tunetab.errors import TunetabError
-from tunetab_server.catalog import DEFAULT_MODELS
+from tunetab_server.catalog import Catalog
 from tunetab_server.store import ModelStore
 
 NAME = "someone/tiny"
@@ -124,8 +124,10 @@ def test_what_other_tools_have_downloaded_is_not_fetched_again(store, hub, folde
 def test_the_real_model_streams_from_the_real_hub(smollm2, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub-cache"))
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model = ModelStore(tmp_path / "home").open(name)
-    assert model.manifest.download_size == pytest.approx(DEFAULT_MODELS[name], rel=0.01)
+    store = ModelStore(tmp_path / "home")
+    promised = {listed.name: listed.size for listed in Catalog(store).list()}
+    model = store.open(name)
+    assert model.manifest.download_size == pytest.approx(promised[name], rel=0.01)
 
     stored, saved = stored_bytes(model), safetensors.torch.load_file(smollm2 / "model.safetensors")
     assert stored.keys() == saved.keys()

@@ -14,7 +14,13 @@ from tiny_models import save_tiny_model
 from tiny_tokenizer import save_tiny_tokenizer
 from tunetab.tab import commands, events
 from tunetab.tab.app import App
-from tunetab.tab.host import FetchError, LockHeldError, NotFoundError, StorageFullError
+from tunetab.tab.host import (
+    FetchError,
+    LockHeldError,
+    NotFoundError,
+    RefusedError,
+    StorageFullError,
+)
 from tunetab.tab.settings import SHORT
 from tunetab_server.app import create_app
 from tunetab_server.importing.locate import locate
@@ -134,6 +140,13 @@ class Tab:
             raise (NotFoundError if response.status_code == 404 else FetchError)(response.text)
         return response.content
 
+    async def post(self, url, body):
+        await self.browser.network.wait()
+        response = self.browser.client.post(url, content=body)
+        if response.status_code != 200:
+            raise (RefusedError if response.status_code == 422 else FetchError)(response.text)
+        return response.content
+
     async def post_for_lines(self, url, body):
         await self.browser.network.wait()
         for line in self.browser.client.post(url, content=body).content.splitlines():
@@ -177,6 +190,18 @@ class Tab:
     def plan(self):
         return self.latest[events.Plan]
 
+    @property
+    def cards(self):
+        return {model.name: model for model in self.latest[events.Models].models}
+
+    @property
+    def chosen(self):
+        return self.cards[self.latest[events.Models].selected]
+
+    @property
+    def benchmark(self):
+        return self.latest[events.Benchmark]
+
     def send(self, command, attachment=b""):
         self.app.send(command, attachment)
 
@@ -193,9 +218,12 @@ class Tab:
     async def reach(self, phase):
         await self.until(lambda: self.run and self.run.phase == phase)
 
-    async def prepare(self, **settings):
+    def set(self, **settings):
         form = msgspec.structs.replace(SHORT, **{key: str(x) for key, x in settings.items()})
         self.send(commands.ChangeSettings(form))
+
+    async def prepare(self, **settings):
+        self.set(**settings)
         data = "\n".join(map(json.dumps, ROWS)).encode()
         self.latest.pop(events.Data)
         self.send(commands.ChooseFile("rows.jsonl"), data)
@@ -236,9 +264,9 @@ def tiny_folder(tmp_path_factory):
 def in_browser(native, tiny_folder, tmp_path):
     """Use as a decorator: runs `async def story(browser)` at once, with empty storage."""
     store = ModelStore(tmp_path, shard_bytes=32 << 10)
-    app = create_app(store, offered=[locate(tiny_folder)])
 
-    async def play(device, story):
+    async def play(device, story, offer):
+        app = create_app(store, offered=[locate(tiny_folder)] if offer else [])
         browser = Browser(device, store, TestClient(app, base_url="http://127.0.0.1"))
         try:
             await story(browser)
@@ -246,4 +274,4 @@ def in_browser(native, tiny_folder, tmp_path):
             for tab in browser.tabs:
                 await tab.close()
 
-    return lambda story: native.run(play, story)
+    return lambda story, offer=True: native.run(play, story, offer)

@@ -19,7 +19,8 @@ def test_every_field_reaches_the_job():
     form = replace(
         SHORT, duration="7", learning_rate=" 3e-4 ", rank="5", batch_size="3", max_length="99"
     )
-    process, _ = read_form(form, software=False)
+    process, _ = read_form(replace(form, memory_limit="1.5", dtype="f16"), software=False)
+    assert (process.train.memory_limit, process.train.dtype) == (3 << 29, "f16")
     train = process.train
     assert (train.steps, train.lr, train.batch_size, train.max_length) == (7, 3e-4, 3, 99)
     assert process.network.linear == 5
@@ -37,6 +38,7 @@ def test_every_field_reaches_the_job():
         ("rank", "", "Rank cannot be"),
         ("batch_size", "0", "Batch size cannot be"),
         ("max_length", "1", "Max length cannot be"),
+        ("memory_limit", "2 GB", "GPU memory limit cannot be"),
     ],
 )
 def test_a_bad_value_is_blamed_on_its_field(field, text, problem):

@@ -1,9 +1,13 @@
+import asyncio
 import io
 import json
 import zipfile
+from unittest.mock import Mock
 
+from tunetab.errors import OutOfMemoryError
 from tunetab.formats.peft import read_peft
 from tunetab.tab import commands, events
+from tunetab.training.trainer import Trainer
 
 SETTINGS = {"duration": 3, "unit": "epochs", "batch_size": 2, "rank": 4, "learning_rate": 0.01}
 STEPS = 12
@@ -65,6 +69,47 @@ def test_a_stopped_run_waits_after_a_reload(in_browser):
         tab.send(commands.Resume())
         await tab.reach("finished")
         assert tab.steps[0] == stopped_at + 1
+
+
+def test_a_reload_while_stopping_stays_stopped(in_browser, monkeypatch):
+    @in_browser
+    async def story(browser):
+        tab = await browser.open()
+        await tab.start(duration=1000)
+        await tab.until(lambda: tab.run.adapter_step >= 2)
+        with monkeypatch.context() as patch:
+            patch.setattr(Trainer, "create_checkpoint", lambda _: asyncio.Event().wait())
+            await tab.until(lambda: tab.steps[-1] > tab.run.adapter_step)
+            tab.send(commands.Stop())
+            await tab.reach("stopping")
+            await tab.close()
+        saved = tab.run.adapter_step
+
+        tab = await browser.open()
+        assert (tab.run.phase, tab.run.adapter_step, tab.run.can_resume) == ("stopped", saved, True)
+
+
+def test_running_out_of_memory_is_explained_and_another_run_can_follow(in_browser, monkeypatch):
+    @in_browser
+    async def story(browser):
+        monkeypatch.setattr(browser.device, "close", close := Mock())  # other tests share it
+        tab = await browser.open()
+        await tab.start(duration=1, memory_limit=0.0001)
+        await tab.reach("stopped")
+        assert "MiB of GPU memory, and the limit is 0.1 MiB" in tab.notices["run"]
+        assert "Q4_K weights and a lower Max length" in tab.notices["run"]
+
+        with monkeypatch.context() as patch:
+            full = OutOfMemoryError("The GPU ran out of memory.")
+            patch.setattr(browser.device, "create_buffer", Mock(side_effect=full))
+            await tab.start(duration=1)
+            await tab.reach("stopped")
+        assert "MiB of GPU memory. The GPU ran out of memory.\nQ4_K" in tab.notices["run"]
+        assert close.call_count == 2
+
+        await tab.start(duration=1)
+        await tab.reach("finished")
+        assert tab.notices["run"] is None
 
 
 def test_a_checkpoint_that_does_not_fit_loses_nothing(in_browser):

@@ -67,7 +67,7 @@ export function connectData(tab) {
     if (!files.length) return;
     event.preventDefault();
     dropzone.classList.remove("hovering");
-    if (byId("workspace").inert) return;
+    if (byId("workspace").inert || byId("workspace").hidden) return;
     if (files.length === 1) return choose(files[0]);
     byId("data-notice").dataset.level = "error";
     showText(byId("data-notice"), `A run takes one file, and ${files.length} were dropped.`);

@@ -10,6 +10,16 @@ export function size(bytes) {
   return `${count(Math.ceil(bytes / 1e3))} kB`;
 }
 
+/** In GiB, as the memory limit is. */
+export function gpuMemory(bytes) {
+  return bytes < 2 ** 26 ? `${count(Math.ceil(bytes / 2 ** 20))} MiB` : `${(bytes / 2 ** 30).toFixed(2)} GiB`;
+}
+
+export const rate = (value) =>
+  value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 });
+
+export const FORMATS = { q8_0: "Q8_0", q4_k: "Q4_K" };
+
 export function duration(seconds) {
   if (seconds < 90) return `${Math.ceil(seconds)} s`;
   if (seconds < 90 * 60) return `${Math.round(seconds / 60)} min`;

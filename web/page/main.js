@@ -1,5 +1,6 @@
 // Connects each view to the worker. Views draw events and send commands; Python holds the state.
 
+import { connectBenchmark } from "./benchmark.js";
 import { connectChat } from "./chat.js";
 import { connectData } from "./data.js";
 import { connectDevice } from "./device.js";
@@ -10,6 +11,7 @@ import { connectModels } from "./models.js";
 import { connectRun } from "./run.js";
 import { connectSettings } from "./settings.js";
 import { Tab } from "./tab.js";
+import { connectViews } from "./views.js";
 
 if (isSecureContext) {
   const tab = new Tab();
@@ -22,6 +24,8 @@ if (isSecureContext) {
     connectRun,
     connectHistory,
     connectChat,
+    connectBenchmark,
+    connectViews,
   ]) {
     connect(tab);
   }
@@ -30,4 +34,5 @@ if (isSecureContext) {
   byId("insecure").hidden = false;
   byId("workspace").hidden = true;
   byId("device").hidden = true;
+  byId("views").hidden = true;
 }

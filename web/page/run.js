@@ -2,7 +2,7 @@
 
 import { LossChart } from "./chart.js";
 import { byId, element, showText } from "./elements.js";
-import { count, duration, shortName } from "./format.js";
+import { count, duration, rate, shortName } from "./format.js";
 
 export const PHASES = {
   starting: { label: "Starting", tone: "busy" },
@@ -38,8 +38,7 @@ export function connectRun(tab) {
   }
 
   function drawPace(speed, seconds) {
-    const digits = { maximumFractionDigits: speed < 100 ? 1 : 0 };
-    byId("run-speed").textContent = speed?.toLocaleString("en", digits) ?? NONE;
+    byId("run-speed").textContent = speed ? rate(speed) : NONE;
     byId("run-left").textContent = seconds ? duration(seconds) : NONE;
   }
 

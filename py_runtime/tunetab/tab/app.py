@@ -1,6 +1,7 @@
 """Joins the parts of the page, and gives them their commands one at a time."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from typing import Literal, assert_never, get_args
@@ -8,11 +9,13 @@ from typing import Literal, assert_never, get_args
 from tunetab.errors import DeviceError
 from tunetab.tab import commands, events
 from tunetab.tab.areas import Area
+from tunetab.tab.benchmark import Benchmark
 from tunetab.tab.catalog import Catalog
 from tunetab.tab.chat import Chat
 from tunetab.tab.draft import Draft
 from tunetab.tab.engine import Engine
 from tunetab.tab.host import Host
+from tunetab.tab.memory_plan import MemoryPlans
 from tunetab.tab.model_cache import ModelCache
 from tunetab.tab.run_store import RunStore
 from tunetab.tab.runs import Runs
@@ -57,7 +60,19 @@ class App:
         with suppress(DeviceError):
             await engine.open_device()
 
-        self._draft = Draft(host.emit, catalog, engine, model=areas["model"], data=areas["data"])
+        update = partial(self.send, "update")
+        memory = MemoryPlans(catalog, engine)
+        self._draft = Draft(
+            host.emit,
+            catalog,
+            engine,
+            memory,
+            model=areas["model"],
+            lookup=areas["lookup"],
+            data=areas["data"],
+            found=lambda name: self.send(commands.SelectModel(name)),
+        )
+        self._benchmark = Benchmark(host, catalog, engine, areas["benchmark"], changed=update)
         self._chat = Chat(host.emit, catalog, engine, areas["chat"])
         self._runs = Runs(
             host,
@@ -65,22 +80,39 @@ class App:
             engine,
             run=areas["run"],
             files=areas["files"],
-            changed=partial(self.send, "update"),
+            changed=update,
             stale=partial(self.send, "refresh"),
         )
         host.on_other_tab(partial(self.send, "refresh"))
         await self._runs.refresh()
         shown = self._runs.shown
-        await self._draft.open(last_model=shown.record.model_name if shown else None)
+        await self._draft.open(shown.record if shown else None)
         await self._runs.resume_if_interrupted()
         await self._update()
         host.emit(events.Ready())
+        self._in_background(catalog.look_up_unknown(update))
+        self._in_background(memory.serve(busy=self._busy, changed=update))
+
+    def _busy(self) -> bool:
+        return any(self._areas[name].busy for name in ("run", "chat", "benchmark"))
+
+    def _in_background(self, work: Awaitable[None]) -> None:
+        async def report() -> None:
+            with self._areas["model"].reporting():
+                await work
+
+        task = asyncio.ensure_future(report())
+        self.serving.add_done_callback(lambda _: task.cancel())
 
     async def _update(self) -> None:
         """Brings what depends on another part of the page into line with it."""
         runs, draft = self._runs, self._draft
+        measuring = self._benchmark.running
+        self._benchmark.follow(training=runs.training_anywhere)
+        runs.set_measuring(measuring)
         draft.set_busy(runs.busy_reason)
-        await self._chat.follow(runs.shown or draft.model_name, training=runs.training_here)
+        gpu_taken = runs.training_here or measuring
+        await self._chat.follow(runs.shown or draft.model_name, training=gpu_taken)
         await draft.refresh_models()
 
     async def _handle(self, command: commands.Command | _Chore, attachment: bytes) -> None:
@@ -93,6 +125,10 @@ class App:
             await self._draft.handle(command, attachment)
         elif isinstance(command, commands.ChatCommand):
             await self._chat.handle(command)
+        elif isinstance(command, commands.RunBenchmark):
+            if self._benchmark.can_run:
+                await self._chat.release()
+                await self._benchmark.start(command)
         else:
             await self._handle_run(command)
 

@@ -19,9 +19,12 @@ from tunetab.tab.host import (
     FetchError,
     LockHeldError,
     NotFoundError,
+    RefusedError,
     StorageError,
     StorageFullError,
 )
+
+_JSON = {"Content-Type": "application/json"}
 
 
 def _options(**fields: Any) -> Any:
@@ -99,6 +102,8 @@ class BrowserHost:
         options = _options(cache="no-store", mode="same-origin", signal=aborter.signal, **request)
         try:
             response = await js.fetch(js.URL.new(url, self._root_url), options)
+            if response.status == 422:
+                raise RefusedError(await response.text())
             if not response.ok:
                 refusal = NotFoundError if response.status == 404 else FetchError
                 said = f"with status {response.status}"
@@ -115,9 +120,12 @@ class BrowserHost:
         async with self._response(url) as response:
             return await response.arrayBuffer()
 
+    async def post(self, url: str, body: bytes) -> bytes:
+        async with self._response(url, method="POST", body=body, headers=_JSON) as response:
+            return self.to_bytes(await response.arrayBuffer())
+
     async def post_for_lines(self, url: str, body: bytes) -> AsyncGenerator[bytes, None]:
-        headers = {"Content-Type": "application/json"}
-        async with self._response(url, method="POST", body=body, headers=headers) as response:
+        async with self._response(url, method="POST", body=body, headers=_JSON) as response:
             reader = response.body.getReader()
             unfinished = b""
             while not (chunk := await reader.read()).done:
@@ -146,7 +154,10 @@ class BrowserHost:
         request = js.navigator.locks.request(name, options, create_once_callable(hold))
         try:
             if not await granted:
-                raise LockHeldError("Another tab is training. Stop it there, or let it finish.")
+                raise LockHeldError(
+                    "Another tab is training or running a benchmark. Stop it there, or let it "
+                    "finish."
+                )
             yield
         finally:
             release.resolve()

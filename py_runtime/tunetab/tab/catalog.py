@@ -1,5 +1,6 @@
-"""The models that the server offers, and their import."""
+"""The models that the server offers or that the user names, their formats, and their import."""
 
+from collections.abc import Callable
 from contextlib import aclosing, suppress
 
 import msgspec
@@ -7,21 +8,24 @@ import msgspec
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import Manifest, read_manifest
 from tunetab.tab.areas import Area
-from tunetab.tab.events import ModelChoice
+from tunetab.tab.events import Advice, ModelChoice, WeightFormat
 from tunetab.tab.host import FetchError, Host
 from tunetab.tab.model_cache import ModelCache
+from tunetab.tab.variants import QUANTIZE, Original, Variant, Variants
 
 
 class _Listed(msgspec.Struct):
     name: str
     size: int | None = None
-    imported: bool = False
-    manifest_url: str | None = None
+    advice: Advice | None = None
+    original: Original | None = None
+    variant_urls: dict[str, str] = {}
 
 
 class _ImportLine(msgspec.Struct):
     done: int = 0
     total: int = 0
+    stage: str | None = None
     manifest_url: str | None = None
     error: str | None = None
 
@@ -37,48 +41,119 @@ class Catalog:
     def __init__(self, host: Host, cache: ModelCache) -> None:
         self._host = host
         self._cache = cache
-        self._listed: list[_Listed] = []
-        self._manifests: dict[str, Manifest] = {}
+        self._listed: dict[str, _Listed] = {}
+        self._variants: dict[str, Variants] = {}  # of the models whose config is known
+        self._problems: dict[str, str] = {}  # why a listed model's is not
+        self._manifests: dict[tuple[str, WeightFormat], Manifest] = {}
+        self.wanted_format: WeightFormat | None = None  # None: each model's own default
 
     async def load(self) -> None:
         try:
-            self._listed = msgspec.json.decode(await self._get("api/models"), type=list[_Listed])
+            listed = msgspec.json.decode(await self._get("api/models"), type=list[_Listed])
         except (FetchError, msgspec.DecodeError) as error:
             raise _unreachable("The list of models", error) from error
-        for model in self._listed:
-            if model.imported and model.manifest_url:
+        self._listed = {model.name: model for model in listed}
+        for model in listed:
+            if model.original is None:
+                continue
+            self._variants[model.name] = Variants(model.original)
+            urls = {"stored": model.original.manifest_url, **model.variant_urls}
+            for weight_format in QUANTIZE:
                 # One bad manifest must not hide the others. `manifest` reports it when it is used.
                 with suppress(TunetabError):
-                    self._manifests[model.name] = read_manifest(await self._get(model.manifest_url))
+                    if url := urls.get(weight_format):
+                        manifest = read_manifest(await self._get(url))
+                        self._manifests[model.name, weight_format] = manifest
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._listed)
+
+    def suggestion(self, *, real_gpu: bool) -> str:
+        """The model to start with: the user's own offer, or the one advised for this GPU."""
+        advised = ("offered", "gpu" if real_gpu else "quick")
+        models = self._listed.values()
+        return next((x.name for x in models if x.advice in advised), self.names[0])
+
+    def variant(self, name: str) -> Variant | None:
+        """In the wanted format. None until the model has been looked up."""
+        return self._variants[name].choose(self.wanted_format) if name in self._variants else None
+
+    def formats(self, name: str) -> list[WeightFormat]:
+        return list(self._variants[name].by_format) if name in self._variants else []
 
     async def choices(self) -> list[ModelChoice]:
-        return [await self._choice(model) for model in self._listed]
+        return [await self._choice(model) for model in list(self._listed.values())]
 
     async def _choice(self, model: _Listed) -> ModelChoice:
-        manifest = self._manifests.get(model.name)
+        variant = self.variant(model.name)
+        manifest = self._manifests.get((model.name, variant.format)) if variant else None
+        original = model.original
+        converts = variant is not None and bool(variant.weights.quantized)
+        to_fetch = original.size if original and converts and not original.manifest_url else None
         return ModelChoice(
             name=model.name,
-            size=manifest.download_size if manifest else model.size,
+            advice=model.advice,
+            format=variant.format if variant else None,
+            size=variant.size if variant else model.size,
+            original_size=to_fetch,
             imported=manifest is not None,
             cached=manifest is not None and await self._cache.holds(manifest),
+            problem=self._problems.get(model.name),
         )
 
-    async def manifest(self, name: str, area: Area) -> Manifest:
-        """Has the server import the model first, if it has not yet."""
-        if name not in self._manifests:
-            await self.import_model(name, area)
-        return self._manifests[name]
+    async def variants(self, name: str) -> Variants:
+        return self._variants.get(name) or await self._look_up(name)
 
-    async def import_model(self, name: str, area: Area) -> None:
+    async def look_up_unknown(self, changed: Callable[[], None]) -> None:
+        """For offered models that the server has not read yet."""
+        for name in [name for name in self._listed if name not in self._variants]:
+            try:
+                await self.variants(name)
+            except TunetabError as error:
+                self._problems[name] = str(error)
+            changed()
+
+    async def _look_up(self, name: str) -> Variants:
+        """Lists the model. The server fetches its config and tokenizer, and never its weights."""
+        request = msgspec.json.encode({"name": name, "quantize": False})
         try:
-            url = await self._request_import(name, area)
-            self._manifests[name] = read_manifest(await self._get(url))
+            answer = await self._host.post("api/plans", request)
+            original = msgspec.json.decode(answer, type=Original)
         except (FetchError, msgspec.DecodeError) as error:
             raise _unreachable(name, error) from error
+        self._variants[name] = Variants(original)
+        self._listed.setdefault(name, _Listed(name)).original = original
+        self._problems.pop(name, None)
+        return self._variants[name]
 
-    async def _request_import(self, name: str, area: Area) -> str:
-        on_progress = area.begin("Downloading the model", in_bytes=True)
-        request = msgspec.json.encode({"name": name})
+    async def manifest(self, name: str, area: Area) -> Manifest:
+        """In the wanted format. Has the server import the model first, if it has not yet."""
+        if name not in self._variants:
+            area.begin("Looking up the model")
+        weight_format = (await self.variants(name)).choose(self.wanted_format).format
+        if (name, weight_format) not in self._manifests:
+            await self._import(name, weight_format, area)
+        return self._manifests[name, weight_format]
+
+    async def import_again(self, manifest: Manifest, area: Area) -> None:
+        """In the manifest's own format, whichever is wanted now."""
+        variant = (await self.variants(manifest.name)).of_manifest(manifest)
+        await self._import(manifest.name, variant.format, area)
+
+    async def _import(self, name: str, weight_format: WeightFormat, area: Area) -> None:
+        try:
+            url = await self._request_import(name, weight_format, area)
+            manifest = read_manifest(await self._get(url))
+        except (FetchError, msgspec.DecodeError) as error:
+            raise _unreachable(name, error) from error
+        # Until now the weights of a Hub model were only taken to be bf16.
+        await self._look_up(name)
+        self._manifests[name, weight_format] = manifest
+
+    async def _request_import(self, name: str, weight_format: WeightFormat, area: Area) -> str:
+        stage, on_progress = None, area.begin("Downloading the model", in_bytes=True)
+        request = msgspec.json.encode({"name": name, "quantize": QUANTIZE[weight_format]})
         async with aclosing(self._host.post_for_lines("api/imports", request)) as lines:
             async for text in lines:
                 line = msgspec.json.decode(text, type=_ImportLine)
@@ -86,6 +161,9 @@ class Catalog:
                     raise TunetabError(line.error)
                 if line.manifest_url is not None:
                     return line.manifest_url
+                if line.stage != stage:
+                    label = f"Converting to {weight_format.upper()}"
+                    stage, on_progress = line.stage, area.begin(label, in_bytes=True)
                 on_progress(line.done, line.total)
         raise FetchError("the server broke off")
 

@@ -4,7 +4,8 @@ import re
 
 from msgspec import Struct
 
-from tunetab.tab.events import AreaName, FormSettings
+from tunetab.benchmark.run import Task
+from tunetab.tab.events import AreaName, FormSettings, WeightFormat
 
 
 def _snake_case(name: str) -> str:
@@ -21,6 +22,16 @@ class Cancel(_Command):
 
 class SelectModel(_Command):
     name: str
+
+
+class AddModel(_Command):
+    """Looks up a Hugging Face id, and selects it."""
+
+    name: str
+
+
+class SelectFormat(_Command):
+    format: WeightFormat
 
 
 class DownloadModel(_Command):
@@ -93,7 +104,14 @@ class SetSystemPrompt(_Command):
     text: str
 
 
-SetupCommand = SelectModel | DownloadModel | ChooseFile | ChooseExample | ChangeSettings | UsePreset
+class RunBenchmark(_Command):
+    model: str
+    task: Task
+    format: WeightFormat | None = None  # None: the model's default
+
+
+ModelCommand = SelectModel | AddModel | SelectFormat | DownloadModel
+SetupCommand = ModelCommand | ChooseFile | ChooseExample | ChangeSettings | UsePreset
 RunCommand = Train | Stop | Resume | DownloadAdapter | ShowRun | DeleteRun
 ChatCommand = Ask | Compare | StopAnswer | ClearChat | UseAdapter | SetSystemPrompt
-Command = Cancel | SetupCommand | RunCommand | ChatCommand
+Command = Cancel | SetupCommand | RunCommand | ChatCommand | RunBenchmark

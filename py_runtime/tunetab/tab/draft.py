@@ -1,7 +1,10 @@
 """The run that is being set up: its model, its data and its settings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import assert_never
+
+from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
 from tunetab.examples import BUNDLED
@@ -10,12 +13,15 @@ from tunetab.tab import commands, events
 from tunetab.tab.areas import Area
 from tunetab.tab.catalog import Catalog
 from tunetab.tab.engine import Engine
+from tunetab.tab.memory_plan import Demand, MemoryPlans
 from tunetab.tab.report import describe_dataset
-from tunetab.tab.run_store import NewRun
+from tunetab.tab.run_store import NewRun, RunRecord
 from tunetab.tab.settings import FULL, SHORT, in_form_words, read_form, run_size
+from tunetab.tab.variants import QUANTIZE
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, read_dataset
 from tunetab.training.job import Process, with_settings
+from tunetab.training.preparation import RunData
 
 
 @dataclass(frozen=True)
@@ -28,43 +34,59 @@ class _File:
 
 class Draft:
     def __init__(
-        self, emit: events.Emit, catalog: Catalog, engine: Engine, *, model: Area, data: Area
+        self,
+        emit: events.Emit,
+        catalog: Catalog,
+        engine: Engine,
+        memory: MemoryPlans,
+        *,
+        model: Area,
+        lookup: Area,
+        data: Area,
+        found: Callable[[str], None],
     ) -> None:
+        """`found` is called with a typed id once it is in the catalogue."""
         self._emit = emit
         self._catalog = catalog
         self._engine = engine
+        self._memory = memory
+        self._found = found
         self._model_area = model
+        self._lookup_area = lookup
         self._data_area = data
         self._choices: list[events.ModelChoice] = []
+        self._shown_models: events.Models | None = None
         self._prepared: tuple[Manifest, ChatFormat] | None = None  # of the selected model
         self._file: _File | None = None
         self._dataset: Dataset | None = None
+        # Of the samples, ascending. They stand in for a model whose tokenizer is not here yet.
+        self._lengths: list[int] = []
         self._form = FULL
         self._busy_reason: str | None = None
         self.model_name = ""
 
-    async def open(self, *, last_model: str | None) -> None:
-        await self.refresh_models()
-        names = [choice.name for choice in self._choices]
-        self.model_name = last_model if last_model in names else names[0]
+    async def open(self, last: RunRecord | None) -> None:
+        """Starts from the model and format of the last run."""
+        catalog = self._catalog
+        self.model_name = catalog.suggestion(real_gpu=self._engine.has_real_gpu)
+        if last and last.model_name in catalog.names:
+            self.model_name, catalog.wanted_format = last.model_name, last.weight_format
+        self._choices = await catalog.choices()
         await self._use_preset(short=self._software)
-        self._show_models()
         self._show_data()
 
     async def refresh_models(self) -> None:
-        choices = await self._catalog.choices()
-        if choices != self._choices:
-            self._choices = choices
-            self._show_models()
+        self._choices = await self._catalog.choices()
+        self._show_models()
 
     async def handle(self, command: commands.SetupCommand, attachment: bytes) -> None:
         match command:
             case commands.SelectModel(name):
-                await self._model_area.cancel()
-                self._model_area.clear()
-                self.model_name, self._prepared = name, None
-                self._show_models()
-                await self._check_data()
+                await self._select(name, self._catalog.wanted_format)
+            case commands.SelectFormat(weight_format):
+                await self._select(self.model_name, weight_format)
+            case commands.AddModel(name):
+                await self._lookup_area.start(lambda: self._look_up(name.strip()))
             case commands.DownloadModel():
                 await self._prepare_model(download=True)
             case commands.ChooseFile(name):
@@ -92,9 +114,15 @@ class Draft:
         if self._obstacle() or not (self._prepared and self._file and self._dataset):
             return None
         manifest, _ = self._prepared
-        names = {"model.name_or_path": manifest.name, "datasets[0].folder_path": self._file.name}
+        variant = self._catalog.variant(self.model_name)
+        names = {
+            "model.name_or_path": manifest.name,
+            "model.quantize": QUANTIZE[variant.format] if variant else None,
+            "datasets[0].folder_path": self._file.name,
+        }
         return NewRun(
             manifest=manifest,
+            weight_format=self._catalog.wanted_format,
             process=with_settings(self._read_form()[0], names),
             data_name=self._file.name,
             data=self._file.data,
@@ -109,21 +137,45 @@ class Draft:
     def _read_form(self) -> tuple[Process, dict[str, str]]:
         return read_form(self._form, software=self._software)
 
+    async def _select(self, name: str, weight_format: events.WeightFormat | None) -> None:
+        await self._model_area.cancel()
+        self._model_area.clear()
+        self._lookup_area.clear()
+        self.model_name, self._catalog.wanted_format, self._prepared = name, weight_format, None
+        await self.refresh_models()
+        # Looking through the catalogue must not start a download.
+        if any(model.imported for model in self._choices if model.name == name):
+            await self._check_data()
+        else:
+            self._read_file()
+
+    async def _look_up(self, name: str) -> None:
+        if not name:
+            raise TunetabError("Type a model's id on Hugging Face, as owner/name.")
+        self._lookup_area.begin("Looking up the model")
+        await self._catalog.variants(name)
+        self._found(name)
+
     async def _choose(self, file: _File) -> None:
-        self._file, self._dataset = file, None
+        self._file, self._dataset, self._lengths = file, None, []
         self._show_data()
         await self._check_data()
 
     async def _use_preset(self, *, short: bool) -> None:
-        form = SHORT if short else FULL
+        form = self._with_gpu_settings(SHORT if short else FULL)
         self._emit(events.Preset(form))
         await self._change_settings(form)
+
+    def _with_gpu_settings(self, preset: events.FormSettings) -> events.FormSettings:
+        return replace(preset, memory_limit=self._form.memory_limit, dtype=self._form.dtype)
 
     async def _change_settings(self, form: events.FormSettings) -> None:
         before, self._form = self._form, form
         if form.max_length != before.max_length:
-            await self._check_data()
+            self._lengths = []
+            self._read_file()
         self._show_plan()
+        self._show_models()
 
     async def _check_data(self) -> None:
         self._read_file()
@@ -166,9 +218,12 @@ class Draft:
                     )
                 except TunetabError as error:
                     raise TunetabError(in_form_words(str(error))) from error
+                samples = RunData.from_dataset(self._dataset, process).training
+                self._lengths = sorted(len(sample.input_ids) for sample in samples)
             self._data_area.idle()
         self._show_data()
         self._show_plan()
+        self._show_models()
 
     def _obstacle(self) -> str | None:
         reasons = [
@@ -186,9 +241,19 @@ class Draft:
         cached = any(model.cached for model in self._choices if model.name == self.model_name)
         stalled = self._file is not None and self._prepared is None
         can_download = not self._model_area.busy and (stalled or not cached)
-        self._emit(
-            events.Models(models=self._choices, selected=self.model_name, can_download=can_download)
+        process, problems = self._read_form()
+        demand = None if problems else Demand.of(process, self._lengths)
+        self._memory.ask(demand, first=self.model_name)
+        models = events.Models(
+            models=[replace(x, memory=self._memory.get(x.name)) for x in self._choices],
+            selected=self.model_name,
+            formats=self._catalog.formats(self.model_name),
+            planned_length=None if self._lengths else process.train.max_length,
+            can_download=can_download,
         )
+        if models != self._shown_models:
+            self._shown_models = models
+            self._emit(models)
 
     def _show_data(self) -> None:
         file = report = None
@@ -216,6 +281,6 @@ class Draft:
                 obstacle=obstacle,
                 can_train=obstacle is None,
                 software=self._software,
-                short=self._form == SHORT,
+                short=self._form == self._with_gpu_settings(SHORT),
             )
         )

@@ -31,7 +31,16 @@ class Engine:
         self._device: Device | None = None
         self._model: Model | None = None
         self._chat_format: tuple[dict[str, Blob], ChatFormat] | None = None
-        self.adapter: AdapterInfo | None = None  # None until a device has opened
+        self.newest_device: Device | None = None  # open or not: enough to plan for
+
+    @property
+    def adapter(self) -> AdapterInfo | None:
+        """None until a device has opened."""
+        return self.newest_device.adapter if self.newest_device else None
+
+    @property
+    def has_real_gpu(self) -> bool:
+        return self.adapter is not None and not self.adapter.software
 
     async def open_device(self) -> Device:
         """The open device, or a new one if that has been lost."""
@@ -47,8 +56,12 @@ class Engine:
         except DeviceError as error:
             self._host.emit(events.Device(problem=str(error)))
             raise
-        self.adapter = self._device.adapter
-        self._host.emit(events.Device(name=self.adapter.name, software=self.adapter.software))
+        self.newest_device, adapter = self._device, self._device.adapter
+        self._host.emit(
+            events.Device(
+                name=adapter.name, software=adapter.software, half_matrices=adapter.half_matrices
+            )
+        )
         return self._device
 
     def close_device(self) -> None:
@@ -57,14 +70,19 @@ class Engine:
             self._device.close()
         self._device = self._model = None
 
+    def unload_model(self) -> None:
+        """Nothing may still be running on it."""
+        if self._model is not None:
+            self._model.dispose()
+        self._model = None
+
     async def model(self, manifest: Manifest, area: Area) -> Model:
         """Loading another model frees the last: nothing may still be running on that."""
         device = await self.open_device()
         if self._model is not None:
             if (self._model.name, self._model.fingerprint) == (manifest.name, manifest.fingerprint):
                 return self._model
-            self._model.dispose()
-            self._model = None
+            self.unload_model()
 
         async def load(source: CachedSource) -> Model:
             on_progress = area.begin("Loading the model", in_bytes=True)
@@ -104,6 +122,6 @@ class Engine:
             async with aclosing(CachedSource(manifest, self._cache)) as source:
                 return await read(source)
         # The server's store was emptied, or dropped a damaged file. An import brings it back.
-        await self._catalog.import_model(manifest.name, area)
+        await self._catalog.import_again(manifest, area)
         async with aclosing(CachedSource(manifest, self._cache)) as source:
             return await read(source)

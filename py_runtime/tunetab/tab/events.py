@@ -8,7 +8,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-AreaName = Literal["page", "model", "data", "run", "files", "chat"]
+from tunetab.benchmark.run import Report as BenchmarkReport
+
+AreaName = Literal["page", "model", "lookup", "data", "run", "files", "chat", "benchmark"]
+WeightFormat = Literal["stored", "q8_0", "q4_k"]
+# Given with --model, recommended on a real GPU, or recommended for a quick try.
+Advice = Literal["offered", "gpu", "quick"]
 Level = Literal["info", "warning", "error"]
 Phase = Literal[
     "starting", "training", "stopping", "elsewhere", "interrupted", "stopped", "finished"
@@ -48,19 +53,32 @@ class Notice(Event):
 class Device(Event, kw_only=True):
     name: str = ""
     software: bool = False
+    half_matrices: bool = False  # it can train in f16
     problem: str | None = None  # why there is no device
+
+
+class PlannedMemory(Struct, kw_only=True):
+    size: int | None = None
+    problem: str | None = None  # why training does not fit
 
 
 class ModelChoice(Struct, kw_only=True):
     name: str
+    advice: Advice | None
+    format: WeightFormat | None  # None until the model has been looked up
     size: int | None
+    original_size: int | None  # what the server has yet to fetch, to convert it
     imported: bool  # the server holds it
     cached: bool  # this browser holds all of it
+    problem: str | None  # why it could not be looked up
+    memory: PlannedMemory | None = None  # None until it is planned
 
 
 class Models(Event, kw_only=True):
     models: list[ModelChoice]
     selected: str
+    formats: list[WeightFormat]  # that the selected model can be had in
+    planned_length: int | None  # of the rows that memory is planned for; None: the data's own
     can_download: bool
 
 
@@ -118,6 +136,8 @@ class FormSettings(Struct, frozen=True, kw_only=True):
     rank: str
     batch_size: str
     max_length: str
+    memory_limit: str = ""  # GiB; empty for none
+    dtype: str = "f32"
 
 
 class Preset(Event):
@@ -213,3 +233,12 @@ class Chat(Event, kw_only=True):
 
 class Piece(Event):
     text: str
+
+
+class Benchmark(Event, kw_only=True):
+    models: list[str]
+    suggested: str
+    obstacle: str | None
+    can_run: bool
+    report: BenchmarkReport | None  # as `tunetab bench --json` prints it
+    format: WeightFormat | None  # of the report's weights

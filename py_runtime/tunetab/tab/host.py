@@ -22,6 +22,10 @@ class NotFoundError(FetchError):
     """The server is there, and does not have it."""
 
 
+class RefusedError(TunetabError):
+    """The server understood a request, and says in the user's terms why it cannot be met."""
+
+
 class StorageError(TunetabError):
     pass
 
@@ -58,6 +62,9 @@ class Host(Protocol):
 
     async def fetch(self, url: str) -> Buffer:
         """`url` is relative to the page. The HTTP cache is bypassed."""
+
+    async def post(self, url: str, body: bytes) -> bytes:
+        """Status 422 raises RefusedError with the server's message."""
 
     def post_for_lines(self, url: str, body: bytes) -> AsyncGenerator[bytes, None]:
         """The lines of the answer as they arrive. Closing the generator aborts the request."""

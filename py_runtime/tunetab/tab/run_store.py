@@ -1,5 +1,6 @@
 """Runs as the browser keeps them: a record, the job, its data, its manifest and its checkpoints."""
 
+import asyncio
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import Manifest, read_manifest
+from tunetab.tab.events import WeightFormat
 from tunetab.tab.host import Change, Database, Host, StorageError, StorageFullError
 from tunetab.tab.model_cache import describe_size
 from tunetab.tab.settings import describe_settings
@@ -28,6 +30,7 @@ _JOB, _DATA, _MANIFEST = "job.yaml", "data", "manifest.json"
 @dataclass(frozen=True, kw_only=True)
 class NewRun:
     manifest: Manifest
+    weight_format: WeightFormat | None  # None: the model's default
     process: Process
     data_name: str
     data: bytes
@@ -43,6 +46,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     created: float
     updated: float
     model_name: str
+    weight_format: WeightFormat | None = None
     data_name: str
     settings: str
     system_prompt: str
@@ -140,6 +144,8 @@ class StoredRun:
     def __init__(self, store: RunStore, record: RunRecord) -> None:
         self._store = store
         self._unsaved: tuple[RunRecord, bytes] | None = None
+        # A stop and a checkpoint both change the record, and neither may undo the other.
+        self._writing = asyncio.Lock()
         self.id = record.id
         self.saved = record
         # The trainer's steps so far, for the record that goes with each checkpoint.
@@ -154,6 +160,7 @@ class StoredRun:
             created=now,
             updated=now,
             model_name=new.manifest.name,
+            weight_format=new.weight_format,
             data_name=new.data_name,
             settings=describe_settings(new.process),
             system_prompt=new.dataset.system_prompt or "",
@@ -200,7 +207,8 @@ class StoredRun:
             self._unsaved = None
 
     async def set_active(self, active: bool) -> None:
-        await self._commit(replace(self.saved, active=active), [])
+        async with self._writing:
+            await self._commit(replace(self.saved, active=active), [])
 
     async def _commit(self, record: RunRecord, changes: Sequence[Change]) -> None:
         record = replace(record, updated=time.time())
@@ -219,16 +227,17 @@ class StoredRun:
 
     async def save(self, step: int, data: bytes) -> None:
         history = self.history()[:step]
-        record = replace(
-            self.saved,
-            losses=tuple(entry.loss for entry in history),
-            tokens_per_second=history[-1].tokens_per_second if history else None,
-        )
-        try:
-            await self._commit(record, [(_CHECKPOINTS, f"{self.id}/{step}", data)])
-        except StorageError:
-            self._unsaved = record, data
-            raise
+        async with self._writing:
+            record = replace(
+                self.saved,
+                losses=tuple(entry.loss for entry in history),
+                tokens_per_second=history[-1].tokens_per_second if history else None,
+            )
+            try:
+                await self._commit(record, [(_CHECKPOINTS, f"{self.id}/{step}", data)])
+            except StorageError:
+                self._unsaved = record, data
+                raise
         self._unsaved = None
 
     async def delete(self, step: int) -> None:

@@ -38,6 +38,7 @@ class Runs:
         self._session: Session | None = None
         # For each run that another tab is training, the task that waits for its lock.
         self._elsewhere: dict[str, asyncio.Task[None]] = {}
+        self._measuring = False
         self.shown: StoredRun | None = None
 
     @property
@@ -45,7 +46,19 @@ class Runs:
         return self._session is not None
 
     @property
+    def training_anywhere(self) -> bool:
+        return self.training_here or bool(self._elsewhere)
+
+    def set_measuring(self, measuring: bool) -> None:
+        """No run starts or resumes beside a benchmark."""
+        if measuring != self._measuring:
+            self._measuring = measuring
+            self._show()
+
+    @property
     def busy_reason(self) -> str | None:
+        if self._measuring:
+            return "A benchmark is running. Cancel it, or let it finish."
         if self._session:
             return "A run is training. Stop it to start another."
         return "Another tab is training. One run trains at a time." if self._elsewhere else None

@@ -37,6 +37,8 @@ _LABELS = {
     "network.linear": "Rank",
     "train.batch_size": "Batch size",
     "train.max_length": "Max length",
+    "train.memory_limit_gib": "GPU memory limit",
+    "train.dtype": "Precision",
 }
 _KEYS = re.compile("|".join(rf"\b{re.escape(key)}\b" for key in _LABELS))
 
@@ -54,7 +56,10 @@ def read_form(form: FormSettings, *, software: bool) -> tuple[Process, dict[str,
         "rank": "network.linear",
         "batch_size": "train.batch_size",
         "max_length": "train.max_length",
+        "dtype": "train.dtype",
     }
+    if form.memory_limit.strip():
+        keys["memory_limit"] = "train.memory_limit_gib"
     process = with_settings(Process(), _SOFTWARE_SAVES if software else {})
     problems = {}
     for field, key in keys.items():
@@ -78,7 +83,12 @@ def run_size(process: Process, dataset: Dataset, manifest: Manifest, *, software
 
 def describe_settings(process: Process) -> str:
     train = process.train
-    return (
-        f"rank {process.network.linear or DEFAULT_RANK} · learning rate {train.lr:g} · "
-        f"{count_of(train.batch_size, 'example')} a step"
-    )
+    quantize = process.model.quantize
+    parts = [
+        quantize.upper() if isinstance(quantize, str) else None,
+        f"rank {process.network.linear or DEFAULT_RANK}",
+        f"learning rate {train.lr:g}",
+        f"{count_of(train.batch_size, 'example')} a step",
+        "f16 products" if train.dtype == "f16" else None,
+    ]
+    return " · ".join(filter(None, parts))

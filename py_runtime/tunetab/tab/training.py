@@ -15,8 +15,8 @@ from tunetab.text.dataset import read_dataset
 from tunetab.training.events import Saved, Started, Stepped, Warned
 from tunetab.training.run import TrainingRun
 
-# Held by the one tab that trains. Browsers also do not freeze a tab that holds a lock.
-_TRAINING_LOCK = "tunetab-training"
+# Held by the one tab that trains or measures. Browsers do not freeze a tab that holds a lock.
+TRAINING_LOCK = "tunetab-training"
 
 
 def run_lock(run_id: str) -> str:
@@ -48,14 +48,17 @@ class Session:
         elif self.phase == "training":
             self._run.stop()
             self.phase = "stopping"
-            self._area.begin("Finishing this step and saving", cancellable=False)
-            self._changed()
+            # Stored before it is shown: a reload during the last step must not resume the run.
+            await self._set_active(False)
+            if self._area.busy:
+                self._area.begin("Finishing this step and saving", cancellable=False)
+                self._changed()
 
     async def train(self, new: NewRun | None) -> None:
         """Trains a new run, or without one goes on from the stored run's checkpoint."""
         stored = self.stored
         async with (
-            self._host.lock(_TRAINING_LOCK, wait=False),
+            self._host.lock(TRAINING_LOCK, wait=False),
             self._host.lock(run_lock(stored.id), wait=True),
         ):
             if new is not None:
@@ -83,7 +86,10 @@ class Session:
                 run.dispose()
         except OutOfMemoryError as error:
             self._engine.close_device()
-            advice = "Lower Batch size or Max length, or choose a smaller model, and train again."
+            advice = (
+                "Q4_K weights and a lower Max length take less memory. Change the model or the "
+                "settings, then press Train."
+            )
             raise TunetabError(f"{in_form_words(str(error))}\n{advice}") from error
         except DeviceError as error:
             self._engine.close_device()

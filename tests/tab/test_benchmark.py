@@ -1,0 +1,56 @@
+from tunetab.formats.quantization.settings import Quantization
+from tunetab.models.model import Model
+from tunetab.tab import commands
+
+
+async def measure(tab, *request):
+    tab.send(commands.RunBenchmark(*request))
+    await tab.until(lambda: not tab.benchmark.can_run)
+    await tab.until(lambda: tab.benchmark.can_run)
+    assert tab.notices["benchmark"] is None
+    return tab.benchmark.report
+
+
+def test_both_tasks_run_on_random_weights_and_free_the_gpu(in_browser, tiny_folder):
+    @in_browser
+    async def story(browser):
+        tab, allocated = await browser.open(), browser.device.allocated_bytes
+        await tab.answer(commands.Ask("cat"))  # leaves a model loaded, which must not be counted
+        report = await measure(tab, str(tiny_folder), "train", "q8_0")
+        assert browser.device.allocated_bytes == allocated
+        q8_0 = browser.store.open(tiny_folder, quantization=Quantization(quantize="q8_0"))
+        assert report.weight_bytes == Model(browser.device, q8_0.manifest).memory.size
+        assert (report.random_weights, report.adapter) == (True, browser.device.adapter)
+        assert report.training.losses[-1] < report.training.losses[0]
+        assert bool(report.training.kernels) == ("timestamp-query" in report.adapter.features)
+
+        report = await measure(tab, str(tiny_folder), "generate")
+        assert (report.training, tab.benchmark.format) == (None, "stored")
+        assert report.generation.variants["greedy"].decode_steps > 0
+        assert browser.device.allocated_bytes == allocated
+
+
+def test_a_benchmark_and_a_run_never_share_the_gpu(in_browser, tiny_folder):
+    @in_browser
+    async def story(browser):
+        tab, other = await browser.open(), await browser.open()
+        await tab.prepare(duration=1000)
+        allocated = browser.device.allocated_bytes
+        benchmark = commands.RunBenchmark(str(tiny_folder), "train")
+        tab.send(benchmark)
+        tab.send(commands.Train())
+        await tab.until(lambda: not tab.plan.can_train)
+        assert "A benchmark is running" in tab.plan.obstacle
+        assert tab.waits["benchmark"].startswith("Measuring training")
+        assert "tunetab-training" in await other.held_locks()
+        tab.send(commands.Cancel("benchmark"))
+        await tab.until(lambda: tab.plan.can_train)
+        assert (tab.benchmark.report, tab.run, tab.waits) == (None, None, {})
+        assert browser.device.allocated_bytes == allocated
+
+        tab.send(commands.Train())
+        for each in (tab, other):
+            await each.until(lambda each=each: each.benchmark.obstacle)
+            each.send(benchmark)
+        await tab.until(lambda: len(tab.steps) > 1)
+        assert (tab.notices["benchmark"], other.notices.get("benchmark")) == (None, None)
