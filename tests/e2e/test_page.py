@@ -1,21 +1,53 @@
-"""The page before any training: support, data, settings and downloads."""
+"""The page on a tiny model, from setting up to a run's whole life.
+
+The tests share a tab, because Python takes seconds to start and each new device to compile.
+"""
 
 import json
 import re
+import zipfile
 from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
+SECRET = "quince"
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
+SHORT_MARKUP = "<b>x</b>"
+LOSE_THE_DEVICE = """() => {
+    const original = GPUDevice.prototype.createCommandEncoder;
+    GPUDevice.prototype.createCommandEncoder = function () {
+        GPUDevice.prototype.createCommandEncoder = original;
+        this.destroy();
+        return original.call(this);
+    };
+}"""
 
 
 @pytest.fixture(scope="module")
-def page(browser, browser_config):
-    """One tab for the module, because Python takes seconds to start."""
+def tab(browser, browser_config, tiny_url):
     with closing(browser.new_context()) as context:
         context.set_default_timeout(1000 * browser_config.PAGE_TIMEOUT_SECONDS)
-        yield context.new_page()
+        requests, page = [], context.new_page()
+        # Playwright cannot take a built-in method as a listener.
+        context.on("request", partial(list.append, requests))
+        devtools = context.new_cdp_session(page)
+
+        def set_quota(**size):
+            devtools.send("Storage.overrideQuotaForOrigin", {"origin": tiny_url, **size})
+
+        # Chromium asks for the quota again only after 30 s, or once it has written all that it was
+        # last allowed. A small allowance from the start lets `fill_the_storage` act at once.
+        set_quota(quotaSize=3_000_000)
+        yield SimpleNamespace(page=page, requests=requests, set_quota=set_quota)
+
+
+@pytest.fixture
+def page(tab):
+    yield tab.page
+    tab.page.context.unroute_all()
 
 
 @pytest.fixture
@@ -122,6 +154,11 @@ def test_the_catalogue_follows_the_format_and_the_memory_limit(user, page):
     user.button("Look up").click()
     expect(page.locator("#lookup-notice")).to_contain_text("'<b>tiny</b>' is not a Hugging Face")
 
+    user.set({"GPU memory limit": ""})
+    page.get_by_role("radio", name="As stored").click()
+    page.locator(".choice").first.click()
+    expect(page.locator("#model-problem")).to_be_hidden()
+
 
 def test_the_benchmark_has_a_url_and_its_result_can_be_copied(user, page, tiny_url):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
@@ -145,3 +182,91 @@ def test_the_benchmark_has_a_url_and_its_result_can_be_copied(user, page, tiny_u
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     page.go_back()
     expect(user.button("Train")).to_be_visible()
+
+
+def test_a_run_survives_whatever_happens_to_its_tab(user, new_user, tab, tiny_url):
+    """Last, since it closes the tab."""
+    first, page, requests = user, tab.page, tab.requests
+    page.set_viewport_size({"width": 1280, "height": 720})
+    first.choose([{"prompt": SECRET, "completion": SHORT_MARKUP}], f"{SECRET} {SHORT_MARKUP}.jsonl")
+    first.set({"Train for": 100_000, "Learning rate": 0.01, "Rank": 16})
+    first.button("Train").click()
+    first.wait_until_saved(3)
+
+    stop_and_resume(first)
+    fill_the_storage(first, tab.set_quota)
+    second = new_user(page.context.new_page())
+    hand_over(first, second, tiny_url)
+    chat_and_delete(second)
+
+    assert {"api/imports", "static/worker.js"} <= {r.url.removeprefix(tiny_url) for r in requests}
+    for request in requests:
+        assert request.url.removeprefix("blob:").startswith(tiny_url)
+        assert SECRET not in f"{request.url} {request.headers} {request.post_data}"
+        if request.method != "GET":
+            assert request.url in (f"{tiny_url}api/imports", f"{tiny_url}api/plans")
+            assert request.post_data_json.keys() == {"name", "quantize"}
+
+
+def stop_and_resume(user):
+    user.button("Stop").click()
+    expect(user.status).to_have_text("Stopped")
+    stopped_at = user.saved_step()
+    expect(user.page.locator("#run-step")).to_have_text(f"{stopped_at} / 100,000")
+    expect(user.page.get_by_role("img", name=f"at step {stopped_at}")).to_be_visible()
+    user.button("Resume").click()
+    user.wait_until_saved(stopped_at + 1)
+
+
+def fill_the_storage(user, set_quota):
+    page, notice = user.page, user.page.locator("#run-notice")
+    set_quota(quotaSize=1)
+    expect(notice).to_contain_text(re.compile(r"no room for [\d.]+ [kM]B more"))
+    expect(page.locator("#run-saved")).to_contain_text("only in memory")
+    expect(user.status).to_have_text("Training")
+    with zipfile.ZipFile(user.download().path()) as archive:
+        assert "adapter_model.safetensors" in {name.split("/")[-1] for name in archive.namelist()}
+    set_quota()
+    expect(notice).to_be_hidden()
+
+
+def hand_over(first, second, url):
+    second.open(url)
+    expect(second.status).to_have_text("Training in another tab")
+    expect(second.page.locator("#plan")).to_contain_text("Another tab is training")
+    expect(second.button("Resume")).to_be_hidden()
+    seen = second.wait_until_saved(second.saved_step() + 1)
+
+    # Mid-step the device goes, and the run stops at its checkpoint with no loss of 0.
+    first.page.workers[0].evaluate(LOSE_THE_DEVICE)
+    expect(first.page.locator("#run-notice")).to_contain_text("The GPU was lost")
+    expect(first.status).to_have_text("Stopped")
+    expect(second.status).to_have_text("Stopped")
+    kept = first.saved_step()
+    assert kept >= seen
+    assert float(first.page.locator("#run-loss").inner_text()) > 0
+
+    first.button("Resume").click()
+    expect(second.status).to_have_text("Training in another tab")
+    first.wait_until_saved(kept + 1)
+    first.page.close()
+    expect(second.status).to_have_text("Interrupted")
+    expect(second.button("Resume")).to_be_enabled()
+    assert second.saved_step() > kept
+
+
+def chat_and_delete(user):
+    page = user.page
+    user.ask(f"{SECRET} {SHORT_MARKUP}")
+    expect(page.locator(".question")).to_have_text(f"{SECRET} {SHORT_MARKUP}")
+    expect(page.locator(".answer-text")).to_contain_text("<")
+    expect(page.locator("#run-title")).to_have_text(f"{SECRET} {SHORT_MARKUP}.jsonl")
+    assert page.locator("main b").count() == 0
+    user.button("Clear").click()
+    expect(user.answers).to_have_count(0)
+
+    page.get_by_role("button", name=f"Delete {SECRET}").click()
+    page.keyboard.press("Enter")  # the dialog opens on Keep
+    page.get_by_role("button", name=f"Delete {SECRET}").click()
+    user.button("Delete run").click()
+    expect(page.locator("#run-empty")).to_be_visible()
