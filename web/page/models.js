@@ -58,9 +58,10 @@ export function connectModels(tab) {
       radio.checked = radio.value === chosen.format;
       radio.disabled = !formats.includes(radio.value);
     }
-    byId("model-basis").textContent = planned_length
-      ? `Memory is planned for training on rows of ${count(planned_length)} tokens.`
-      : "Memory is planned for training on your data.";
+    const rows = planned_length ? `rows of ${count(planned_length)} tokens` : "your data";
+    // A small model may well plan more than a large one, which has to recompute.
+    byId("model-basis").textContent =
+      `Memory is planned for training on ${rows}, using spare room for speed.`;
     showText(byId("model-problem"), chosen.problem ?? chosen.memory?.problem);
     byId("model-offer").hidden = !can_download;
     byId("model-origin").textContent = chosen.original_size
