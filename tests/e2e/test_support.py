@@ -9,6 +9,9 @@ def test_without_webgpu_the_page_says_what_to_do(user, page, tiny_url):
         hidden = "delete WorkerNavigator.prototype.gpu;\n"
         route.fulfill(response=original, body=hidden + original.text())
 
+    # As in the containers that tend to lack WebGPU too.
+    posix = '{ get: () => "en-US@posix" }'
+    page.add_init_script(f'Object.defineProperty(Navigator.prototype, "language", {posix})')
     page.context.route("**/static/worker.js", without_webgpu)
     user.open(tiny_url)
     advice = page.get_by_role("region", name="Training needs WebGPU")

@@ -1,5 +1,6 @@
 // The loss of each step, over the whole length of the run.
 
+import "./language.js";
 import uPlot from "../vendor/uplot/uPlot.esm.js";
 import { element } from "./elements.js";
 import { count } from "./format.js";
