@@ -51,18 +51,21 @@ def _linear(rows, inputs, outputs, dtype, *, rank=0, residual=False):
 
 def _stacked(rows, *, x_of=None):
     """Three layers on one input, the middle one not adapted, and that input perhaps an op's."""
-    operands = {"x": differentiated(rows, 36), "gain": whole(1 + normal(1, 36, scale=0.3))}
-    operands |= {f"w{i}": weight_operand(76, 36, "bf16") for i in range(3)}
-    operands |= {f"bt{i}": whole(normal(4, 76, scale=0.3), "parameter") for i in (0, 2)}
-    operands["a"] = whole(normal(8, 36, scale=0.2), "parameter")
+    operands = {"x": differentiated(rows, 40), "gain": whole(1 + normal(1, 40, scale=0.3))}
+    operands["w"] = weight_operand(240, 40, "bf16")
+    operands["bt"] = whole(normal(8, 80, scale=0.3), "parameter")
+    operands["a"] = whole(normal(8, 40, scale=0.2), "parameter")
 
-    def op(x, gain, w0, w1, w2, bt0, bt2, a):
+    def op(x, gain, w, bt, a):
+        w0, w1, w2 = (w.view(i * 80 * 40, 80) for i in range(3))
+        bt0, bt2 = bt.view(0, 4), bt.view(4 * 80, 4)
         if x_of:
             x = rms_norm(x, gain, eps=1e-5) if x_of == "norm" else gated(x, x, "silu")
         y0, y1, y2 = linear(x, [Layer(w0, bt0), Layer(w1), Layer(w2, bt2)], Lora(a, 1.5))
         return gated(y0, gated(y1, y2, "silu"), "silu")
 
-    def reference(x, gain, w0, w1, w2, bt0, bt2, a):
+    def reference(x, gain, w, bt, a):
+        (w0, w1, w2), (bt0, bt2) = np.split(w, 3), np.split(bt, 2)
         if x_of:
             x = _normed(x, gain) if x_of == "norm" else x * sigmoid(x) * x
         y0, y1, y2 = x @ (w0.T + 1.5 * a[:4].T @ bt0), x @ w1.T, x @ (w2.T + 1.5 * a[4:].T @ bt2)

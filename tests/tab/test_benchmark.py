@@ -1,3 +1,5 @@
+import re
+
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.models.model import Model
 from tunetab.tab import commands
@@ -41,7 +43,7 @@ def test_a_benchmark_and_a_run_never_share_the_gpu(in_browser, tiny_folder):
         tab.send(commands.Train())
         await tab.until(lambda: not tab.plan.can_train)
         assert "A benchmark is running" in tab.plan.obstacle
-        assert tab.waits["benchmark"].startswith("Measuring training")
+        assert re.match("Preparing|Loading|Compiling|Warming|Timing", tab.waits["benchmark"])
         assert "tunetab-training" in await other.held_locks()
         tab.send(commands.Cancel("benchmark"))
         await tab.until(lambda: tab.plan.can_train)

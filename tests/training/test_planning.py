@@ -10,12 +10,9 @@ from tunetab.benchmark.shapes import SHAPES
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.gpu.device import AdapterInfo, Limits
 from tunetab.models.config import read_config
-from tunetab.models.decoder import Decoder
-from tunetab.models.lora import Adapter, initial_lora
+from tunetab.models.lora import initial_lora
 from tunetab.models.model import Model
 from tunetab.models.weight_plan import plan_weights
-from tunetab.training.objective import SupervisedFineTuning
-from tunetab.training.optimizer import OptimizerState
 from tunetab.training.planning import Planner
 
 GIB = 1 << 30
@@ -27,9 +24,7 @@ def _planner(quantize, limits=None):
     types = plan_weights(config, Quantization(quantize=quantize)).quantized
     info = AdapterInfo(name="a GPU", vendor="nvidia", software=False, limits=limits or Limits())
     model = Model(SimpleNamespace(adapter=info), RandomWeights("qwen", SHAPE, types).manifest)
-    adapter = Adapter(model, initial_lora(config, rank=16, alpha=32))
-    state = OptimizerState(adapter)
-    return Planner(Decoder(model, adapter), SupervisedFineTuning(), state, half_products=False)
+    return Planner(model, initial_lora(config, rank=16, alpha=32))
 
 
 @pytest.mark.parametrize(("quantize", "gib"), [("q4_k", 1.0), ("q8_0", 1.5), (False, 2.0)])
@@ -38,7 +33,9 @@ def test_it_fits_its_budget_within_the_default_limits(quantize, gib):
         max_length=512, max_batch_tokens=2048, recompute=None, memory_limit=int(gib * GIB)
     )
     plan = next(plans)
-    assert plan.rows >= 512
+    assert plan.rows >= 1024
+    assert plan.total_bytes <= gib * GIB
+    assert 0 < plan.recomputed_blocks < 24
     assert max(plan.memory.buffer_sizes) <= 128 << 20
     for dispatch in plan.memory.dispatches:
         assert max(tensor.size for tensor in dispatch.tensors) <= 128 << 20
@@ -48,5 +45,5 @@ def test_it_fits_its_budget_within_the_default_limits(quantize, gib):
 
 def test_memory_is_linear_in_the_length_of_a_row():
     planner = _planner("q4_k", Limits(max_storage_buffer_binding_size=GIB, max_buffer_size=GIB))
-    short, long = (planner.plan(rows, recompute=True).memory.size for rows in (2048, 8192))
+    short, long = (planner.plan(rows, recomputed_blocks=24).memory.size for rows in (2048, 8192))
     assert 3.5 * short <= long <= 4 * short

@@ -3,23 +3,38 @@
 // COLUMN_QUADS column quads, and a workgroup holds THREADS / LANES such blocks side by side.
 // A lane takes DEPTH_RUN quads in a row, which lets it decode a packed block's scales once.
 
+#if !SEVERAL
 #include "product/operands.wgsl"
+#endif
+#if SEVERAL
+#include "product/side_by_side.wgsl"
+#endif
 #include "lib/lanes.wgsl"
 
 const QUADS = ROWS * COLUMN_QUADS;
+
+// A workgroup's place among its layer's, that layer's sizes, and the first quad of its weight.
+struct Layer { group: u32, columns: u32, rank: u32, first_quad: u32 }
+
+#if !SEVERAL
+fn choose_layer(group: u32, quads_a_group: u32) -> Layer {
+    return Layer(group, args.columns, args.rank, 0u);
+}
+#endif
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) invocation: u32) {
     let thread = invocation % THREADS;
     let lane = thread % LANES;
     let first_row = group.y * ROWS;
-    let first_n = lane_row(group.x, thread) * COLUMN_QUADS;
+    let layer = choose_layer(group.x, THREADS / LANES * COLUMN_QUADS);
+    let first_n = lane_row(layer.group, thread) * COLUMN_QUADS;
     let runs = args.depth / DEPTH_RUN;
     var sums: array<array<vec4f, COLUMN_QUADS>, ROWS>;
     #if LOW_RANK
-    for (var r = lane; r < args.rank; r += LANES) {
+    for (var r = lane; r < layer.rank; r += LANES) {
         @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
-            let block = lift_block(r, min(first_n + j, args.columns - 1u));
+            let block = lift_block(r, min(first_n + j, layer.columns - 1u));
             @unroll for (var i = 0u; i < ROWS; i++) {
                 sums[i][j] = add_product(sums[i][j], block, low_rank_quad(first_row + i, r));
             }
@@ -35,8 +50,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
             @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
                 var stored: mat4x4f;
                 @unroll for (var c = 0u; c < 4; c++) {
-                    let row = 4u * min(first_n + j, args.columns - 1u) + c;
-                    stored[c] = unpack_weights(fetch_weights(((row * runs + run) * DEPTH_RUN) | k));
+                    let row = 4u * min(first_n + j, layer.columns - 1u) + c;
+                    let first = (layer.first_quad / DEPTH_RUN + row * runs + run) * DEPTH_RUN;
+                    stored[c] = unpack_weights(fetch_weights(first | k));
                 }
                 let block = transpose(stored);
                 @unroll for (var i = 0u; i < ROWS; i++) {

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from tunetab.benchmark.profile import KernelTime, profile_kernels
+from tunetab.benchmark.profile import KernelTime, OnProgress, profile_kernels
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.settings import Settings
 from tunetab.generation.completion import CompletionParams, read_completion_params
@@ -91,7 +91,12 @@ def _trained_lora(config: ModelConfig, rank: int) -> LoraWeights:
 
 
 async def measure_generation(
-    model: Model, chat: ChatFormat, workload: GenerationWorkload, *, profile: bool
+    model: Model,
+    chat: ChatFormat,
+    workload: GenerationWorkload,
+    *,
+    profile: bool,
+    on_progress: OnProgress,
 ) -> GenerationSpeed:
     generator = await Generator.create(
         model,
@@ -107,7 +112,8 @@ async def measure_generation(
     kernels: dict[str, list[KernelTime]] = {}
     gpu_bytes = 0
     try:
-        for variant in workload.variants:
+        for done, variant in enumerate(workload.variants):
+            on_progress(f"Timing generation: {variant}", done, len(workload.variants))
             adapted = variant == "adapter"
             await generator.use_adapter(
                 _trained_lora(model.config, workload.rank) if adapted else None

@@ -1,9 +1,14 @@
 """Where a program's time goes, by kernel."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.graph.program import Inputs, Program, Variables
+
+# What a benchmark is doing, how much of that is done, and the total (0 if unknown).
+OnProgress = Callable[[str, int, int], object]
 
 
 class KernelTime(msgspec.Struct, frozen=True):

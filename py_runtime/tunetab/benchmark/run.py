@@ -1,6 +1,7 @@
 """One benchmark from request to report, the same on both hosts."""
 
 import time
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
@@ -11,6 +12,7 @@ from tunetab.benchmark.generation import (
     GenerationWorkload,
     measure_generation,
 )
+from tunetab.benchmark.profile import OnProgress
 from tunetab.benchmark.random_vocabulary import random_chat_format
 from tunetab.benchmark.random_weights import RandomWeights
 from tunetab.benchmark.training import SOFTWARE_WORKLOAD, TrainingSpeed, Workload, measure_training
@@ -50,13 +52,17 @@ def read_workload(request: Request, *, software: bool) -> Workload | GenerationW
 
 
 async def run_benchmark(
-    device: Device, request: Request, source: ModelSource | None = None
+    device: Device,
+    request: Request,
+    source: ModelSource | None = None,
+    *,
+    on_progress: OnProgress = lambda label, done, total: None,
 ) -> Report:
     """Without a source, the weights and the vocabulary are random."""
     workload = read_workload(request, software=device.adapter.software)
     weights = source or RandomWeights(request.name, request.config, request.types)
     started = time.perf_counter()
-    model = await load_model(device, weights)
+    model = await load_model(device, weights, partial(on_progress, "Loading the weights"))
     try:
         report = Report(
             adapter=device.adapter,
@@ -66,13 +72,17 @@ async def run_benchmark(
             load_seconds=time.perf_counter() - started,
         )
         if isinstance(workload, Workload):
-            training = await measure_training(model, workload, profile=request.profile)
+            training = await measure_training(
+                model, workload, profile=request.profile, on_progress=on_progress
+            )
             return msgspec.structs.replace(report, training=training)
         if source and "tokenizer.json" in source.manifest.files:
             chat = await ChatFormat.load(source)
         else:
             chat = random_chat_format(model.config.vocab_size)
-        generation = await measure_generation(model, chat, workload, profile=request.profile)
+        generation = await measure_generation(
+            model, chat, workload, profile=request.profile, on_progress=on_progress
+        )
         return msgspec.structs.replace(report, generation=generation)
     finally:
         model.dispose()

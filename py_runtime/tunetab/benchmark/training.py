@@ -1,12 +1,14 @@
 """Training speed through the ordinary trainer: packing, both passes, clipping and AdamW."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import msgspec
 import numpy as np
 
-from tunetab.benchmark.profile import KernelTime, profile_kernels
+from tunetab.benchmark.profile import KernelTime, OnProgress, profile_kernels
 from tunetab.errors import TunetabError
 from tunetab.formats.settings import Settings
 from tunetab.models.lora import initial_lora
@@ -45,13 +47,15 @@ class TrainingSpeed(msgspec.Struct, frozen=True, kw_only=True):
     losses: list[float]
     gpu_bytes: int  # of all buffers, the base weights included
     micro_batch_rows: int
-    recomputed: bool
+    recomputed_blocks: int
     setup_seconds: float  # tracing, planning, compiling and binding
     checkpoint_seconds: float  # reading the state back and making its bytes
     kernels: list[KernelTime]  # of one micro-batch, if a profile was asked for
 
 
-async def measure_training(model: Model, workload: Workload, *, profile: bool) -> TrainingSpeed:
+async def measure_training(
+    model: Model, workload: Workload, *, profile: bool, on_progress: OnProgress
+) -> TrainingSpeed:
     config, limit = model.config, workload.memory_limit_gib
     random = np.random.default_rng(0)
     lengths = np.linspace(
@@ -60,6 +64,7 @@ async def measure_training(model: Model, workload: Workload, *, profile: bool) -
     ids = [random.integers(0, config.vocab_size, round(n) + 1) for n in random.permutation(lengths)]
     batches = [[Sample(row[:-1], row[1:]) for row in ids]]
     tokens = sum(len(row) - 1 for row in ids)
+    on_progress("Compiling the kernels", 0, 0)
     started = time.perf_counter()
     weights = initial_lora(
         config,
@@ -80,9 +85,9 @@ async def measure_training(model: Model, workload: Workload, *, profile: bool) -
     try:
         setup_seconds = time.perf_counter() - started
         warm_up = 1 if model.device.adapter.software else _WARM_UP
-        losses = await _train(trainer, batches, warm_up)
+        losses = await _train(trainer, batches, warm_up, partial(on_progress, "Warming up"))
         started = time.perf_counter()
-        losses += await _train(trainer, batches, workload.steps)
+        losses += await _train(trainer, batches, workload.steps, partial(on_progress, "Timing"))
         finished = time.perf_counter()
         # Dropped work looks like speed. The batch repeats, so real work lowers its loss.
         if not losses[-1] < losses[0]:
@@ -96,7 +101,7 @@ async def measure_training(model: Model, workload: Workload, *, profile: bool) -
             losses=losses,
             gpu_bytes=model.device.allocated_bytes,
             micro_batch_rows=trainer.plan.rows,
-            recomputed=trainer.plan.recompute,
+            recomputed_blocks=trainer.plan.recomputed_blocks,
             setup_seconds=setup_seconds,
             checkpoint_seconds=checkpoint_seconds,
             kernels=await profile_kernels(trainer.micro_batch, inputs, variables)
@@ -107,11 +112,14 @@ async def measure_training(model: Model, workload: Workload, *, profile: bool) -
         trainer.dispose()
 
 
-async def _train(trainer: Trainer, batches: list[list[Sample]], steps: int) -> list[float]:
+async def _train(
+    trainer: Trainer, batches: list[list[Sample]], steps: int, on_step: Callable[[int, int], object]
+) -> list[float]:
     """Each step's loss, with one step queued ahead as in a real run."""
     losses = []
     pending = [trainer.submit(batches)]
     for step in range(steps):
+        on_step(step, steps)
         if step + 1 < steps:
             pending.append(trainer.submit(batches))
         losses.append((await pending[step]).loss)

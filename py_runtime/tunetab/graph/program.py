@@ -23,6 +23,9 @@ from tunetab.graph.trace import Scalar, Trace
 
 # Windows resets a GPU after 2 s in one submission, and the desktop waits on it far sooner.
 _SUBMISSION_SECONDS = 0.05
+# An idle GPU waits while a whole submission is encoded, so long work opens with short ones.
+_LONG_WORK = 1e11
+_OPENING_CUTS = (16, 128)
 
 Inputs = Mapping[str, NDArray[Any]]
 Variables = Mapping[str, float]
@@ -127,10 +130,12 @@ class Program:
         """Queues one run and returns. Read outputs with `read_tensor` before the next."""
         grids = self._stage(inputs, variables)
         most = self.device.pace * _SUBMISSION_SECONDS
-        cuts = []
+        cuts = {0, len(grids)}
         if self._work_before[-1] > most:
-            cuts = (np.flatnonzero(np.diff(self._work_before // most)) + 1).tolist()
-        self.device.submit(self._commands, grids, [0, *cuts, len(grids)])
+            cuts.update((np.flatnonzero(np.diff(self._work_before // most)) + 1).tolist())
+        if self._work_before[-1] > _LONG_WORK:
+            cuts.update(cut for cut in _OPENING_CUTS if cut < len(grids))
+        self.device.submit(self._commands, grids, sorted(cuts))
 
     async def profile(self, inputs: Inputs, variables: Variables) -> NDArray[np.float64]:
         """Runs once, and gives the seconds that each of `plan.dispatches` took."""

@@ -33,8 +33,8 @@ class Decoder:
     # Replaces the adapter's own scale.
     adapter_scale: Scalar | None = None
     cache: Cache | None = None
-    # Keep only each block's input, and run the block again in the backward pass.
-    recompute: bool = False
+    # This many of the first blocks keep only their input, and run again in the backward pass.
+    recomputed_blocks: int = 0
     # llama.cpp's overrides: another theta, and a factor on every position.
     rope_base: float | None = None
     rope_scale: float | None = None
@@ -48,7 +48,7 @@ class Decoder:
         x = look_up(self.model.embedding, layout.tokens, scale=config.embedding_scale)
         for layer in range(config.layers):
             block = partial(blocks.block, layer)
-            x = recomputed(block, x) if self.recompute else block(x)
+            x = recomputed(block, x) if layer < self.recomputed_blocks else block(x)
             self.observe(f"model.layers.{layer}", x)
         return x
 

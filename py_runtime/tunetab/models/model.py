@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 from tunetab.errors import OutOfMemoryError, TunetabError
-from tunetab.formats.manifest import Manifest, ModelSource, TensorEntry, packed_size
+from tunetab.formats.manifest import BLOCKS, Manifest, ModelSource, TensorEntry, packed_size
 from tunetab.formats.names import loads_nested
-from tunetab.gpu.device import Binding, Device, describe_bytes
+from tunetab.gpu.device import ALIGNMENT, Binding, Device, describe_bytes
 from tunetab.graph.allocation import Allocation
 from tunetab.graph.tensor import Tensor, round_up
 from tunetab.models.config import read_config
@@ -38,18 +38,37 @@ class Model:
                 raise TunetabError(f"{self.name}: {name} should have shape {shape}, and {found}.")
             if len(shape) != 2 and entry.dtype != "f32":
                 raise TunetabError(f"{self.name}: {name} should be f32, and is {entry.dtype}.")
-            is_table = name in (_EMBEDDING, _HEAD)
-            self._tables[name] = self._declare_table(entry) if is_table else self._declare(entry)
+            if name in (_EMBEDDING, _HEAD):
+                self._tables[name] = self._declare_table(entry)
+            elif len(shape) != 2:
+                self._keep(name, self.memory.declare(1, math.prod(shape)))
+        for group in self.config.linear_groups():
+            names = [f"{path}.weight" for path in group]
+            for _, alike in groupby(names, lambda name: self._entries[name].dtype):
+                self._declare_matrices(list(alike))
 
-    def _declare(self, entry: TensorEntry) -> Table:
-        """Zeros pad a matrix to whole quads of rows. Anything else is one row."""
-        if len(entry.shape) == 2:
-            rows, width = entry.shape
-            tensor = self.memory.declare(round_up(rows, 4), width, entry.dtype)
-        else:
-            rows, tensor = 1, self.memory.declare(1, math.prod(entry.shape), entry.dtype)
+    def _keep(self, name: str, tensor: Tensor) -> None:
+        entry = self._entries[name]
         self._extents.append((entry.offset, entry.size, tensor))
-        return Table([tensor], rows)
+        self._tables[name] = Table([tensor], tensor.rows.capacity)
+
+    def _declare_matrices(self, names: list[str]) -> None:
+        """In one buffer if they fit a binding, so that one dispatch can read them all.
+
+        Zeros pad each to whole quads of rows.
+        """
+        dtype, width = self._entries[names[0]].dtype, self._entries[names[0]].shape[1]
+        block_values, block_bytes = BLOCKS[dtype]
+        step = math.lcm(ALIGNMENT, block_bytes) // block_bytes * block_values
+        rows = [round_up(self._entries[name].shape[0], 4) for name in names]
+        starts = [0, *accumulate(round_up(count * width, step) for count in rows)]
+        if names[1:] and packed_size(dtype, starts[-1]) > self.device.adapter.limits.binding_bytes:
+            for name in names:
+                self._declare_matrices([name])
+            return
+        whole = self.memory.declare(1, starts[-1], dtype)
+        for name, start, count in zip(names, starts, rows, strict=False):
+            self._keep(name, whole.view(start, count, width))
 
     def _declare_table(self, entry: TensorEntry) -> Table:
         rows, width = entry.shape
@@ -93,7 +112,9 @@ class Model:
             for offset, size, tensor in self._extents:
                 first, last = max(offset, start), min(round_up(offset + size, 4), end)
                 if first < last:
-                    target = Binding(tensor.binding.buffer, first - offset, last - first)
+                    target = Binding(
+                        tensor.binding.buffer, tensor.offset + first - offset, last - first
+                    )
                     self.device.write(target, shard, first - start)
             await self.device.check()
             on_progress(end, ends[-1])

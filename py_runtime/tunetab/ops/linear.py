@@ -1,6 +1,7 @@
 """Frozen linear layers, with LoRA and the residual folded into their products."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from tunetab.gpu.shaders import load_kernel
@@ -9,6 +10,7 @@ from tunetab.graph.tensor import Tensor, ceil_div, new_like, new_tensor
 from tunetab.graph.trace import Scalar, launch
 from tunetab.ops import tuning
 from tunetab.ops.product import Columns, LowRankTerm, product
+from tunetab.ops.side_by_side import MOST_LAYERS, products_side_by_side
 
 
 class Layer(NamedTuple):
@@ -29,24 +31,37 @@ def linear(x: Tensor, layers: Sequence[Layer], lora: Lora | None = None) -> list
 
     Their A matrices are stacked, so x is read once for all of them, and once for their gradients.
     """
-    if lora is None:
-        return [_layer(x, layer, None) for layer in layers]
-    x, low_rank = _project_down(x, lora)
-    outputs, first = [], 0
-    for layer in layers:
-        rank = layer.b_transposed.rows.capacity if layer.b_transposed else 0
-        outputs.append(_layer(x, layer, (lora, Columns(low_rank, first, rank))))
-        first += rank
-    if first != low_rank.width:
-        raise ValueError(f"A has {low_rank.width} rows, and the layers' ranks add up to {first}")
+    trained = [lora.a] if lora else []
+    decoding = x.rows.capacity <= tuning.FEW_ROWS and not differentiating(x, *trained)
+    # Software adapters pay for arithmetic and for compiling, not for dispatches.
+    fusing = decoding and tuning.uses_barriers()
+    terms: list[LowRankTerm | None] = [None] * len(layers)
+    if lora:
+        x, low_rank = _project_down(x, lora, fusing=fusing)
+        first = 0
+        for index, layer in enumerate(layers):
+            if b := layer.b_transposed:
+                terms[index] = LowRankTerm(Columns(low_rank, first, b.rows.capacity), b)
+                first += b.rows.capacity
+        if first != low_rank.width:
+            raise ValueError(f"A has {low_rank.width} rows, and the ranks add up to {first}")
+
+    outputs = []
+    for _, pairs in groupby(zip(layers, terms, strict=True), lambda pair: pair[0].weight.storage):
+        group, shares = zip(*pairs, strict=True)
+        lifts = {term.lift.storage for term in shares if term}
+        plain = all(layer.addend is None for layer in group)
+        if fusing and plain and 1 < len(group) <= MOST_LAYERS and len(lifts) <= 1:
+            outputs += products_side_by_side(x, [layer.weight for layer in group], shares)
+        else:
+            outputs += [_layer(x, *pair, lora) for pair in zip(group, shares, strict=True)]
     return outputs
 
 
-def _project_down(x: Tensor, lora: Lora) -> tuple[Tensor, Tensor]:
+def _project_down(x: Tensor, lora: Lora, *, fusing: bool) -> tuple[Tensor, Tensor]:
     """x, and scale * x @ A.T."""
     formula = x.storage.formula
-    few_rows = x.rows.capacity <= tuning.FEW_ROWS and tuning.uses_barriers()
-    if formula and few_rows and not differentiating(x, lora.a):
+    if formula and fusing:
         # Nothing reads the first x then, so the dispatch that made it is dropped.
         x, low_rank = new_like(x), new_tensor(x.rows, lora.a.rows.capacity)
         lanes = tuning.Lanes(256, 256)
@@ -73,16 +88,15 @@ def _project_down(x: Tensor, lora: Lora) -> tuple[Tensor, Tensor]:
     return x, low_rank
 
 
-def _layer(x: Tensor, layer: Layer, share: tuple[Lora, Columns] | None) -> Tensor:
+def _layer(x: Tensor, layer: Layer, term: LowRankTerm | None, lora: Lora | None) -> Tensor:
     weight, b_transposed, addend = layer
-    term = LowRankTerm(share[1], b_transposed) if share and b_transposed else None
     y = product(x, weight, transposed=True, term=term, addend=addend)
 
     def rule(dy: Tensor, gradients: Gradients) -> None:
         gradients.add(addend, dy)
         back = None
-        if share and b_transposed:
-            lora, low_rank = share
+        if lora and term and b_transposed:
+            low_rank = term.low_rank
             # The layers fill one tensor between them, each its own columns.
             whole = gradients.take(low_rank.tensor) or new_like(low_rank.tensor)
             gradients.add(low_rank.tensor, whole)

@@ -113,7 +113,7 @@ def _as_halves(x: Tensor) -> tuple[Tensor, ...]:
     return derived[x]
 
 
-class _Variant(NamedTuple):
+class Variant(NamedTuple):
     kernel: str
     constants: tuning.Constants
     # Of y, in one workgroup.
@@ -121,24 +121,29 @@ class _Variant(NamedTuple):
     columns: int
 
 
+def narrow_variant(rows: int, depth: int, columns: int, weight: Tensor) -> Variant:
+    packed = weight.dtype != "u32" and BLOCKS[weight.dtype][0] > 1
+    block = tuning.narrow_tile(rows, depth, columns, packed=packed)
+    constants: tuning.Constants = {
+        "SEVERAL": False,
+        "ROWS": block.rows,
+        "COLUMN_QUADS": block.column_quads,
+        "DEPTH_RUN": block.depth_run,
+        **block.lanes.constants,
+    }
+    return Variant("narrow", constants, block.rows, 4 * block.column_quads * block.lanes.rows)
+
+
 def _choose_variant(
     rows: int, depth: int, columns: int, weight: Tensor, *, transposed: bool
-) -> _Variant:
+) -> Variant:
     constants: tuning.Constants
     if transposed and (columns <= _NARROW_COLUMNS or rows <= tuning.FEW_ROWS):
-        packed = weight.dtype != "u32" and BLOCKS[weight.dtype][0] > 1
-        block = tuning.narrow_tile(rows, depth, columns, packed=packed)
-        constants = {
-            "ROWS": block.rows,
-            "COLUMN_QUADS": block.column_quads,
-            "DEPTH_RUN": block.depth_run,
-            **block.lanes.constants,
-        }
-        return _Variant("narrow", constants, block.rows, 4 * block.column_quads * block.lanes.rows)
+        return narrow_variant(rows, depth, columns, weight)
     if current_trace().half_products and depth % 8 == columns % 8 == 0:
         unit = tuning.matrix_tile()
         constants = {name.upper(): value for name, value in vars(unit).items()}
-        return _Variant("matrix", constants, unit.rows, unit.columns)
+        return Variant("matrix", constants, unit.rows, unit.columns)
     tile = tuning.product_tile(rows, depth, columns, transposed=transposed)
     constants = {
         "THREADS_X": tile.threads_x,
@@ -149,4 +154,4 @@ def _choose_variant(
         "SPLIT_QUADS": transposed and tile.column_quads * tile.depth_quads < tile.threads_y,
         "RAGGED_DEPTH": bool(tile.depth_quads and depth % (4 * tile.depth_quads)),
     }
-    return _Variant("tiled" if tile.depth_quads else "direct", constants, tile.rows, tile.columns)
+    return Variant("tiled" if tile.depth_quads else "direct", constants, tile.rows, tile.columns)

@@ -1,7 +1,5 @@
 """The Benchmark view: what `tunetab bench` measures, on this tab's device."""
 
-import asyncio
-import time
 from collections.abc import Callable
 
 from tunetab.benchmark.run import Report, Request, run_benchmark
@@ -12,8 +10,6 @@ from tunetab.tab.catalog import Catalog
 from tunetab.tab.engine import Engine
 from tunetab.tab.host import Host
 from tunetab.tab.training import TRAINING_LOCK
-
-_TASKS = {"train": "training", "generate": "generation"}
 
 
 class Benchmark:
@@ -72,7 +68,7 @@ class Benchmark:
         await self._area.start(lambda: self._measure(command), then=self._changed)
 
     async def _measure(self, command: commands.RunBenchmark) -> None:
-        clock = asyncio.ensure_future(self._show_time(_TASKS[command.task]))
+        self._area.begin("Preparing the benchmark")
         try:
             async with self._host.lock(TRAINING_LOCK, wait=False):
                 variant = (await self._catalog.variants(command.model)).choose(command.format)
@@ -86,15 +82,11 @@ class Benchmark:
                     task=command.task,
                     profile="timestamp-query" in device.adapter.features,
                 )
-                self._result = await run_benchmark(device, request), variant.format
+                report = await run_benchmark(device, request, on_progress=self._show)
+                self._result = report, variant.format
         except DeviceError:
             self._engine.close_device()
             raise
-        finally:
-            clock.cancel()
 
-    async def _show_time(self, task: str) -> None:
-        started = time.monotonic()
-        while True:
-            self._area.begin(f"Measuring {task}: {time.monotonic() - started:.0f} s so far")
-            await asyncio.sleep(1)
+    def _show(self, label: str, done: int, total: int) -> None:
+        self._area.begin(label)(done, total)

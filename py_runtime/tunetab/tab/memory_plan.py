@@ -12,16 +12,12 @@ from tunetab.formats.manifest import Manifest, TensorEntry
 from tunetab.formats.peft import LoraWeights
 from tunetab.gpu.device import Device
 from tunetab.models.config import read_config
-from tunetab.models.decoder import Decoder
-from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
 from tunetab.tab.catalog import Catalog
 from tunetab.tab.engine import Engine
 from tunetab.tab.events import PlannedMemory
 from tunetab.tab.variants import Variant
 from tunetab.training.job import DEFAULT_ALPHA, DEFAULT_RANK, Process
-from tunetab.training.objective import SupervisedFineTuning
-from tunetab.training.optimizer import OptimizerState
 from tunetab.training.planning import Planner
 
 # A plan holds up the worker while it is traced, so commands get a turn before each.
@@ -64,13 +60,8 @@ def plan_memory(device: Device, variant: Variant, demand: Demand) -> int:
         path: (np.broadcast_to(zero, (rank, inputs)), np.broadcast_to(zero, (outputs, rank)))
         for path, (outputs, inputs) in config.linear_shapes().items()
     }
-    adapter = Adapter(model, LoraWeights(rank=rank, alpha=DEFAULT_ALPHA, pairs=pairs))
-    planner = Planner(
-        Decoder(model, adapter),
-        SupervisedFineTuning(),
-        OptimizerState(adapter),
-        demand.half_products,
-    )
+    weights = LoraWeights(rank=rank, alpha=DEFAULT_ALPHA, pairs=pairs)
+    planner = Planner(model, weights, half_products=demand.half_products)
     plans = planner.fitting_plans(
         max_length=min(demand.longest, config.max_positions),
         max_batch_tokens=demand.batch_tokens,

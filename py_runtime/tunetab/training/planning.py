@@ -5,14 +5,17 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from tunetab.errors import OutOfMemoryError, TunetabError
+from tunetab.formats.peft import LoraWeights
 from tunetab.gpu.device import AdapterInfo, describe_bytes
 from tunetab.graph.autograd import taping
 from tunetab.graph.memory import MemoryPlan, plan_memory
 from tunetab.graph.tensor import round_up
 from tunetab.graph.trace import Trace, tracing
 from tunetab.models.decoder import Decoder
+from tunetab.models.lora import Adapter
+from tunetab.models.model import Model
 from tunetab.ops.reduce import tally
-from tunetab.training.objective import Loss, Objective
+from tunetab.training.objective import Loss, Objective, SupervisedFineTuning
 from tunetab.training.optimizer import MAX_TOTALS, OptimizerState
 from tunetab.training.packing import TracedBatch
 
@@ -25,19 +28,33 @@ _ROW_STEP = 64
 @dataclass(frozen=True)
 class TrainingPlan:
     rows: int
-    recompute: bool
+    recomputed_blocks: int
     # Of all GPU buffers: base weights, adapter, optimiser state and activations.
     total_bytes: int
     memory: MemoryPlan
     components: list[str]
 
+    @property
+    def recompute(self) -> bool:
+        return self.recomputed_blocks > 0
 
-@dataclass(frozen=True)
+
 class Planner:
-    decoder: Decoder
-    objective: Objective
-    state: OptimizerState
-    half_products: bool
+    """Declares what training keeps on the GPU, and allocates none of it."""
+
+    def __init__(
+        self,
+        model: Model,
+        weights: LoraWeights,
+        objective: Objective | None = None,
+        *,
+        half_products: bool = False,
+    ) -> None:
+        self.adapter = Adapter(model, weights)
+        self.state = OptimizerState(self.adapter)
+        self.decoder = Decoder(model, self.adapter)
+        self.objective = objective or SupervisedFineTuning()
+        self.half_products = half_products
 
     def _tracing(self) -> AbstractContextManager[Trace]:
         return tracing(self.decoder.model.device.adapter, half_products=self.half_products)
@@ -49,12 +66,12 @@ class Planner:
             self._tally(self.objective.compute_loss(state, batch))
         return trace
 
-    def plan(self, rows: int, *, recompute: bool) -> TrainingPlan:
-        model, adapter = self.decoder.model, self.decoder.adapter
+    def plan(self, rows: int, *, recomputed_blocks: int) -> TrainingPlan:
+        decoder = replace(self.decoder, recomputed_blocks=recomputed_blocks)
         with self._tracing() as trace:
             batch = TracedBatch.declare(rows)
             with taping() as tape:
-                state = self.objective.forward(replace(self.decoder, recompute=recompute), batch)
+                state = self.objective.forward(decoder, batch)
                 loss = self.objective.compute_loss(state, batch)
             self._tally(loss)
             gradients = self.state.new_backward_pass()
@@ -62,8 +79,10 @@ class Planner:
                 gradients.add(tensor, gradient)
             gradients.propagate(tape)
         memory = plan_memory(trace)
-        held = model.memory.size + self.state.memory.size + (adapter.memory.size if adapter else 0)
-        return TrainingPlan(rows, recompute, held + memory.size, memory, list(loss.components))
+        held = decoder.model.memory.size + self.state.memory.size + self.adapter.memory.size
+        return TrainingPlan(
+            rows, recomputed_blocks, held + memory.size, memory, list(loss.components)
+        )
 
     def _tally(self, loss: Loss) -> None:
         if len(loss.components) >= MAX_TOTALS:
@@ -83,32 +102,45 @@ class Planner:
 
         Raises OutOfMemoryError when there are no more.
         """
-        adapter = self.decoder.model.device.adapter
+        adapter, layers = self.decoder.model.device.adapter, self.decoder.model.config.layers
+        budget = _likely_memory(adapter) if memory_limit is None else memory_limit
         choices = _choices(max_length, max_batch_tokens, recompute)
+        keeping_all: dict[int, int] = {}
         for rows, recomputing in choices:
             try:
-                plan = self.plan(rows, recompute=recomputing)
+                plan = self.plan(rows, recomputed_blocks=layers * recomputing)
             except OutOfMemoryError as error:
                 reason = str(error)
                 continue
             reason = f"It needs {describe_bytes(plan.total_bytes)} of GPU memory"
-            if memory_limit is None:
-                # A guess about the GPU is no reason to refuse, so the leanest plan is always tried.
-                if (
-                    plan.total_bytes <= _likely_memory(adapter)
-                    or (rows, recomputing) == choices[-1]
-                ):
-                    yield plan
-            elif plan.total_bytes <= memory_limit:
+            if not recomputing:
+                keeping_all[rows] = plan.total_bytes
+            elif rows in keeping_all:
+                yield from self._recomputing_less(plan, keeping_all[rows], budget)
+            # A guess about the GPU is no reason to refuse, so then the leanest plan is still tried.
+            last_resort = memory_limit is None and (rows, recomputing) == choices[-1]
+            if plan.total_bytes <= budget or last_resort:
                 yield plan
+                reason += f", and {adapter.name} could not give that."
             else:
-                reason += f", and the limit is {describe_bytes(memory_limit)}."
-                continue
-            reason += f", and {adapter.name} could not give that."
+                reason += f", and the limit is {describe_bytes(budget)}."
         raise OutOfMemoryError(
             f"Training on examples of {max_length} tokens does not fit. {reason} "
             "Use a shorter maximum length, a lower rank or a smaller model."
         )
+
+    def _recomputing_less(
+        self, lean: TrainingPlan, keeping_all: int, budget: int
+    ) -> Iterator[TrainingPlan]:
+        """Spends the rest of the budget on keeping the last blocks, which are about alike."""
+        layers = lean.recomputed_blocks
+        spare, needed = budget - lean.total_bytes, keeping_all - lean.total_bytes
+        if 0 <= spare < needed:
+            # The last block costs nothing: its backward pass comes at once.
+            kept = 1 + (layers - 1) * spare // needed
+            plan = self.plan(lean.rows, recomputed_blocks=layers - kept)
+            if plan.total_bytes <= budget:
+                yield plan
 
 
 def _choices(
@@ -123,8 +155,7 @@ def _choices(
     if recompute is not None:
         return [(rows, recompute) for rows in sizes]
     efficient = [rows for rows in sizes if rows >= min(most, _FEWEST_EFFICIENT_ROWS)]
-    lean = sizes[len(efficient) - 1 :]
-    return [(rows, False) for rows in efficient] + [(rows, True) for rows in lean]
+    return [(rows, False) for rows in efficient] + [(rows, True) for rows in sizes]
 
 
 def _likely_memory(adapter: AdapterInfo) -> int:

@@ -14,13 +14,12 @@ from tunetab.formats.peft import LoraWeights, Pairs, write_peft
 from tunetab.graph.allocation import read_tensor, write_tensor
 from tunetab.graph.program import Inputs, Program, Variables
 from tunetab.graph.trace import tracing
-from tunetab.models.decoder import Decoder
 from tunetab.models.layout import Ids
-from tunetab.models.lora import Adapter, check_lora
+from tunetab.models.lora import check_lora
 from tunetab.models.model import Model
 from tunetab.ops.adamw import clip_and_update
-from tunetab.training.objective import Objective, SupervisedFineTuning
-from tunetab.training.optimizer import MAX_TOTALS, AdamW, OptimizerState
+from tunetab.training.objective import Objective
+from tunetab.training.optimizer import MAX_TOTALS, AdamW
 from tunetab.training.packing import PackedBatch, Sample, pack
 from tunetab.training.planning import Planner, TrainingPlan
 
@@ -59,7 +58,7 @@ class Trainer:
         model: Model,
         weights: LoraWeights,
         optimizer: AdamW,
-        objective: Objective,
+        objective: Objective | None,
         dtype: Precision,
     ) -> None:
         if dtype not in get_args(Precision):
@@ -72,14 +71,12 @@ class Trainer:
         self.model = model
         self.device = model.device
         self.optimizer = optimizer
-        self.objective = objective
-        self.adapter = Adapter(model, weights)
+        self._planner = Planner(model, weights, objective, half_products=dtype == "f16")
+        self.objective = self._planner.objective
+        self.adapter = self._planner.adapter
+        self._state = self._planner.state
         # Counts the updates that are queued too.
         self.step_count = 0
-        self._state = OptimizerState(self.adapter)
-        self._planner = Planner(
-            Decoder(model, self.adapter), objective, self._state, dtype == "f16"
-        )
         self._programs: list[Program] = []
         self._evaluation: Program | None = None
         self._failures = 0
@@ -107,9 +104,7 @@ class Trainer:
         """
         if max_length < 1:
             raise TunetabError(f"max_length must be at least 1, not {max_length}.")
-        trainer = cls(
-            model, weights, optimizer or AdamW(), objective or SupervisedFineTuning(), dtype
-        )
+        trainer = cls(model, weights, optimizer or AdamW(), objective, dtype)
         plans = trainer._planner.fitting_plans(
             max_length=max_length,
             max_batch_tokens=max_batch_tokens,

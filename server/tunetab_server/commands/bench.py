@@ -114,7 +114,7 @@ def _describe_training(training: TrainingSpeed, *, load_seconds: float) -> Itera
     )
     yield (
         f"Micro-batches of {training.micro_batch_rows} rows"
-        f"{', with recomputation' if training.recomputed else ''}; "
+        f", {training.recomputed_blocks} blocks recomputed; "
         f"{load_seconds:.1f} s to load, {training.setup_seconds:.1f} s to trace and compile, "
         f"{training.checkpoint_seconds:.2f} s for a checkpoint"
     )
