@@ -12,6 +12,7 @@ from oracle import Oracle, assert_pairs_close, random_sample, relative_error
 from portable.training import logits_after, train
 from tunetab.benchmark.random_weights import RandomWeights
 from tunetab.formats.manifest import BLOCKS
+from tunetab.models.config import read_config
 
 CONFIG = {
     "model_type": "llama",
@@ -34,6 +35,13 @@ MODULE_TYPES = {
 }
 
 
+def _oracle_of(source, folder):
+    decoded = {name: torch.from_numpy(x) for name, x in stored_tensors(source).items()}
+    save_file(decoded, folder / "model.safetensors", {"format": "pt"})
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    return Oracle(folder)
+
+
 def test_logits_and_adapter_gradients_with_every_type(native, tmp_path):
     types = {
         f"model.layers.{layer}.{module}.weight": dtype
@@ -41,10 +49,7 @@ def test_logits_and_adapter_gradients_with_every_type(native, tmp_path):
         for layer in range(2)
     }
     source = RandomWeights("mixed", CONFIG, types | {"model.embed_tokens.weight": "q6_k"})
-    decoded = {name: torch.from_numpy(x) for name, x in stored_tensors(source).items()}
-    save_file(decoded, tmp_path / "model.safetensors", {"format": "pt"})
-    (tmp_path / "config.json").write_text(json.dumps(CONFIG))
-    oracle = Oracle(tmp_path)
+    oracle = _oracle_of(source, tmp_path)
     random = np.random.default_rng(0)
     update = [[random_sample(random, 21, prompt=5), random_sample(random, 9)]]
     ids = update[0][0].input_ids
@@ -55,6 +60,17 @@ def test_logits_and_adapter_gradients_with_every_type(native, tmp_path):
     assert_pairs_close(gradients, oracle.gradients(update), 1e-4)
     for ours, theirs in zip(logits, oracle.logits(ids)[-2:], strict=True):
         assert relative_error(ours, theirs) <= 1e-4
+
+
+def test_layers_of_one_type_are_decoded_side_by_side(native, tmp_path):
+    kinds = {"self_attn": "q8_0", "mlp": "q4_k"}
+    shapes = read_config(CONFIG).linear_shapes()
+    source = RandomWeights("alike", CONFIG, {f"{x}.weight": kinds[x.split(".")[3]] for x in shapes})
+    oracle = _oracle_of(source, tmp_path)
+
+    logits = native.run(logits_after, source, oracle.weights(), [[7], [8]], "gpu")
+
+    assert relative_error(logits, oracle.logits([7, 8])) <= 1e-4
 
 
 @pytest.mark.parametrize("dtype", BLOCKS)
