@@ -12,7 +12,9 @@ from tiny_runs import on_device, reference_greedy, reference_model, write_files
 from tunetab.errors import TunetabError
 from tunetab.formats.peft import write_peft
 from tunetab.generation import sequence
+from tunetab.generation.generator import Generator
 from tunetab.models.lora import Adapter
+from tunetab.models.model import load_model
 from tunetab.training.optimizer import AdamW
 from tunetab.training.trainer import Trainer
 
@@ -204,6 +206,27 @@ async def test_an_adapter_of_another_model_or_a_disposed_one_is_refused(tiny, re
         await generator.use_adapter(None)
         assert_close(await generator.logits(IDS), tiny.logits(IDS))
     foreign.dispose()
+
+
+@on_device
+async def test_weights_that_are_freed_in_mid_completion_give_an_error(tiny):
+    model = await load_model(tiny.model.device, tiny.source)
+    adapter = await Adapter.create(model, tiny.tuned.weights())
+    generator = await Generator.create(model, tiny.chat, adapter)
+
+    async def free_while_streaming(held):
+        async for _ in generator.generate(IDS, greedy(100)):
+            held.dispose()
+
+    with pytest.raises(TunetabError, match="adapter was disposed"):
+        await free_while_streaming(adapter)
+    with pytest.raises(TunetabError, match="not str"):
+        await generator.use_adapter("run/adapter")
+    await generator.use_adapter(None)
+    assert_close(await generator.logits(IDS), tiny.logits(IDS))
+    with pytest.raises(TunetabError, match="Load it again"):
+        await free_while_streaming(model)
+    await generator.release()
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.settings import read_settings
 from tunetab.generation.options import DEFAULT_CONTEXT, ContextOptions
-from tunetab.generation.passes import Passes
+from tunetab.generation.passes import Passes, require_live, require_loaded
 from tunetab.generation.sequence import CachedSequence, common_length
 from tunetab.gpu.device import describe_bytes
 from tunetab.graph.allocation import read_tensor, write_tensor
@@ -96,6 +96,11 @@ class Context:
 
     @adapter.setter
     def adapter(self, adapter: Adapter | None) -> None:
+        if not isinstance(adapter, Adapter | None):
+            raise TunetabError(
+                f"An adapter is an Adapter or LoraWeights, not {type(adapter).__name__}. "
+                "read_peft makes the weights from a PEFT folder's files."
+            )
         here = self.model.device, self.model.fingerprint
         if adapter is not None and (adapter.device, adapter.model_fingerprint) != here:
             raise TunetabError(
@@ -227,6 +232,9 @@ class Context:
         return pieces
 
     def _run(self, program: Program, pieces: list[Piece], tuning: Tuning) -> None:
+        # Their owners may free them during any wait, and wgpu aborts the process on freed buffers.
+        require_loaded(self.model)
+        require_live(tuning.adapter)
         for piece in pieces:
             self.sequences[piece.slot].save_state(of_prompt=False)
         inputs, variables = self.cache.rows(pieces)

@@ -34,6 +34,11 @@ def require_live(adapter: Adapter | None) -> None:
         raise TunetabError("The adapter was disposed of, or its trainer was. Use another, or none.")
 
 
+def require_loaded(model: Model) -> None:
+    if model.embedding.parts[0].storage.buffer is None:
+        raise TunetabError(f"The model {model.name} was disposed of. Load it again.")
+
+
 class Passes:
     """They hand over to each other, and to a sampler, in three tensors that outlive a run.
 
@@ -114,6 +119,7 @@ class Passes:
     async def _load(
         self, key: tuple[object, ...], trace_ops: Callable[[], None], *, lends: bool = False
     ) -> Program:
+        require_loaded(self._model)
         if key not in self._programs:
             with tracing(self._model.device.adapter) as trace:
                 trace_ops()
