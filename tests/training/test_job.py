@@ -99,11 +99,24 @@ def test_a_repeated_json_key_is_refused():
         ("network.modules", "[q_proj,v_proj]", ("q_proj", "v_proj")),
         ("network.modules", '["q_proj"]', ("q_proj",)),
         ("network.pretrained_lora_path", "007", "007"),
+        ("network.pretrained_lora_path", "null", None),
         ("training_folder", "true", "true"),
     ],
 )
 def test_command_line_text_is_read_by_the_type_of_its_setting(key, text, value):
     assert dict(flatten(with_settings(Process(), {key: text})))[key] == value
+
+
+def test_none_is_not_taken_for_the_default_quantisation():
+    with pytest.raises(TunetabError, match=r"quantize cannot be 'none'.*false"):
+        with_settings(Process(), {"model.quantize": "none"})
+
+
+def test_a_whole_section_can_be_set_and_then_changed():
+    train = with_settings(Process(), {"train": '{"steps": 2}', "train.optimizer_params.eps": "1"})
+    assert (train.train.steps, train.train.optimizer_params.eps) == (2, 1)
+    with pytest.raises(TunetabError, match="train must hold keys and values"):
+        with_settings(Process(), {"train": "3", "train.lr": "1"})
 
 
 @pytest.mark.parametrize("key", ["datasets[0].folder_path", "datasets.0.folder_path"])

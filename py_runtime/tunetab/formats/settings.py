@@ -82,6 +82,9 @@ def _assign(section: type[Settings], tree: Any, key: str, value: object, path: s
     inner = _inner_section(annotation)
     if not rest:
         tree[name] = _read_text(value, annotation) if isinstance(value, str) else value
+        if inner is not None:  # a whole section, into which a later change may reach
+            checked = read_settings(section, {name: tree[name]}, path=path)
+            tree[name] = msgspec.to_builtins(getattr(checked, name))
     elif inner is None:
         raise _unknown_key(section, key, path)
     elif inner is annotation:
@@ -97,7 +100,9 @@ def _assign(section: type[Settings], tree: Any, key: str, value: object, path: s
 def _read_text(text: str, annotation: Any) -> object:
     info = inspect.type_info(annotation)
     if isinstance(info, inspect.UnionType):
-        if text.lower() in ("null", "none") and info.includes_none:
+        # Where text is a value too, "none" may mean something else, as quantize=none does.
+        takes_text = any(isinstance(member, inspect.StrType) for member in info.types)
+        if info.includes_none and text.lower() in (["null"] if takes_text else ["null", "none"]):
             return None
         info = info.types[0]
     if isinstance(info, inspect.StrType | inspect.LiteralType):
