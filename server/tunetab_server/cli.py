@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import importlib.metadata
+import io
 import os
 import pkgutil
 import sys
@@ -47,6 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in TOP_LEVEL_OPTIONS):
         arguments.insert(0, DEFAULT_COMMAND)
     args = build_parser(arguments[0]).parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe otherwise gets the system's code page, which cannot hold every answer.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         args.run_command(args)
         sys.stdout.flush()
@@ -56,6 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except (TunetabError, OSError) as error:
         print(f"tunetab: {error}", file=sys.stderr)
+        return 1
+    except MemoryError as error:
+        print(f"tunetab: This machine ran out of memory. {error}".rstrip(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("tunetab: interrupted", file=sys.stderr)

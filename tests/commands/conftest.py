@@ -38,7 +38,7 @@ def tunetab(tmp_path, monkeypatch, capsys):
 def without_gpu(monkeypatch):
     """The device is opened before any weight is fetched, so this forbids both."""
 
-    def refuse():
+    def refuse(**_):
         pytest.fail("the command opened the GPU")
 
     monkeypatch.setattr("tunetab.gpu.native.open_native_device", refuse)

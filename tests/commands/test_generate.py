@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,6 +60,19 @@ def test_raw_text_goes_to_stdout_and_a_full_context_is_reported(generate, chat_m
     expected = reference_greedy(reference_model(chat_model), ids, 5)
     assert (result.status, result.out) == (0, tokenizer.decode(expected) + "\n")
     assert "filled up" in result.err
+
+
+def test_a_reader_gets_utf8_and_may_leave_in_mid_answer(tunetab, chat_model):
+    command = [sys.executable, "-m", "tunetab_server", "generate", "--model", chat_model]
+    command += ["--prompt=the", '--set=grammar=root ::= "é"{200}']
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment, **pipes) as process:
+        first = process.stdout.read(2)
+        process.stdout.close()
+        errors = process.stderr.read().decode()
+    assert first == "é".encode()
+    assert "Traceback" not in errors
 
 
 def test_guidance_gets_its_second_sequence_and_the_cache_its_type(generate, monkeypatch):

@@ -1,5 +1,6 @@
 import errno
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -168,6 +169,9 @@ def test_a_diverged_run_fails_and_writes_no_adapter(train):
         (["--set", "network.pretrained_lora_path=."], "no adapter_config.json"),
         (["--set", "train.max_length=4"], "no row that can be trained on"),
         (["--data", "absent.jsonl"], "absent.jsonl cannot be read"),
+        (["--data", "~absent.jsonl"], "~absent.jsonl cannot be read"),
+        (["--set", "network.linear=1e15"], "ran out of memory"),
+        (["--model", "few-ids"], "outside a vocabulary of 100"),
         (["--data", "."], "it is a folder"),
         (["--data", "long.jsonl"], "Set train.max_length to 512"),
         (["--out", "data.jsonl"], "is a file"),
@@ -175,7 +179,9 @@ def test_a_diverged_run_fails_and_writes_no_adapter(train):
         (["absent.yaml"], "absent.yaml cannot be read"),
     ],
 )
-def test_a_bad_job_is_refused_before_the_model_loads(train, flags, message):
+def test_a_bad_job_is_refused_before_the_model_loads(train, chat_model, flags, message):
+    config = shutil.copytree(chat_model, Path("few-ids")) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"vocab_size": 100}))
     Path("long.jsonl").write_bytes(jsonl([{"prompt": "z" * 600, "completion": "yes"}]))
     result = train(*flags)
     assert (result.status, result.out) == (1, "")

@@ -114,6 +114,8 @@ def _check_data(config: ModelConfig, data: RunData) -> None:
             f"The longest example needs {data.longest:,} positions and the model has "
             f"{config.max_positions:,}. Set train.max_length to {config.max_positions} or less."
         )
+    for sample in [*data.training, *data.validation]:
+        config.check_token_ids(sample.input_ids)
 
 
 async def _find_checkpoint(

@@ -1,9 +1,10 @@
 """What `train`, `data` and `generate` read alike: settings, data, adapters and the model."""
 
 import argparse
+import os
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from tunetab.errors import TunetabError
@@ -12,6 +13,7 @@ from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import CONFIG_FILE, WEIGHTS_FILE, LoraWeights, read_peft
 from tunetab.formats.quantization.quantize import QUANTIZERS
 from tunetab.formats.quantization.settings import Quantization, QuantizeKwargs
+from tunetab.gpu.device import Device
 from tunetab.models.model import Model, load_model
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, read_dataset
@@ -77,9 +79,14 @@ def tell(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def expand_home(path: Path) -> Path:
+    """As a shell does it: `~name` is an ordinary name unless there is such a user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_file(path: Path, *, what: str) -> bytes:
     try:
-        return path.expanduser().read_bytes()
+        return expand_home(path).read_bytes()
     except OSError as error:
         reason = "it is a folder" if path.is_dir() else error.strerror
         raise TunetabError(f"The {what} {path} cannot be read: {reason}.") from error
@@ -87,7 +94,7 @@ def read_file(path: Path, *, what: str) -> bytes:
 
 def read_adapter(path: Path) -> LoraWeights:
     """From a PEFT folder, or from a run's checkpoint file."""
-    path = path.expanduser()
+    path = expand_home(path)
     if not path.exists():
         raise TunetabError(f"The adapter {path} does not exist.")
     if path.name in (CONFIG_FILE, WEIGHTS_FILE):
@@ -129,12 +136,24 @@ def open_with_weights(name_or_path: str, quantization: Quantization) -> ModelSou
 
 
 @asynccontextmanager
-async def loaded_model(name_or_path: str, quantization: Quantization) -> AsyncIterator[Model]:
+async def native_device(*, baseline: bool = False) -> AsyncIterator[Device]:
     # Imported here so that `data` runs where wgpu's library does not load.
     from tunetab.gpu.native import open_native_device
 
-    device = await open_native_device()
+    device = await open_native_device(baseline=baseline)
     try:
+        yield device
+    finally:
+        # Steps may be in flight past a stop. A readback that outlives the event loop makes wgpu
+        # print a traceback.
+        with suppress(TunetabError):
+            await device.check()
+        device.close()
+
+
+@asynccontextmanager
+async def loaded_model(name_or_path: str, quantization: Quantization) -> AsyncIterator[Model]:
+    async with native_device() as device:
         slow = " (a software adapter, so this will be slow)" if device.adapter.software else ""
         tell(f"Device: {device.adapter.name}{slow}")
         source = open_with_weights(name_or_path, quantization)
@@ -144,5 +163,3 @@ async def loaded_model(name_or_path: str, quantization: Quantization) -> AsyncIt
             yield model
         finally:
             model.dispose()
-    finally:
-        device.close()

@@ -84,13 +84,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 async def _run_natively(request: Request, source: ModelSource | None, *, baseline: bool) -> Report:
-    from tunetab.gpu.native import open_native_device
-
-    device = await open_native_device(baseline=baseline)
-    try:
+    async with inputs.native_device(baseline=baseline) as device:
         return await run_benchmark(device, request, source)
-    finally:
-        device.close()
 
 
 def _describe(report: Report) -> str:

@@ -109,7 +109,7 @@ async def _generate(args: argparse.Namespace) -> None:
 
 
 def _read_adapter(path: Path, config: ModelConfig) -> LoraWeights:
-    if is_gguf(path.expanduser()):
+    if is_gguf(inputs.expand_home(path)):
         return read_gguf_adapter(inputs.read_file(path, what="adapter"), config, name=str(path))
     weights = inputs.read_adapter(path)
     check_lora(config, weights)

@@ -53,7 +53,7 @@ def _resolve_job(args: argparse.Namespace) -> tuple[Process, RunFolder]:
     job = _read_job_file(args.job) if args.job else Job()
     process = with_settings(job.process, changes)
     out = args.out or Path(process.training_folder, job.config.name or "")
-    folder = RunFolder(out.expanduser())
+    folder = RunFolder(inputs.expand_home(out))
     if args.resume and not args.job and folder.job.exists():
         process = with_settings(_read_job_file(folder.job).process, changes)
     return process, folder
@@ -108,7 +108,7 @@ def _with_absolute_paths(process: Process, folder: RunFolder) -> Process:
         _DATA_KEY: process.datasets[0].folder_path,
         "network.pretrained_lora_path": process.network.pretrained_lora_path,
     }
-    paths = {key: Path(name).expanduser() for key, name in named.items() if name}
+    paths = {key: inputs.expand_home(Path(name)) for key, name in named.items() if name}
     return with_settings(
         process, {key: str(path.absolute()) for key, path in paths.items() if path.exists()}
     )
