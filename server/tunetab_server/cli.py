@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from tunetab.errors import TunetabError
 from tunetab_server import commands
+from tunetab_server.progress import tell
 
 DEFAULT_COMMAND = "serve"
 TOP_LEVEL_OPTIONS = ("-h", "--help", "--version")
@@ -59,12 +60,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (TunetabError, OSError) as error:
-        print(f"tunetab: {error}", file=sys.stderr)
+        tell(f"tunetab: {error}")
         return 1
     except MemoryError as error:
-        print(f"tunetab: This machine ran out of memory. {error}".rstrip(), file=sys.stderr)
+        tell(f"tunetab: This machine ran out of memory. {error}".rstrip())
         return 1
     except KeyboardInterrupt:
-        print("tunetab: interrupted", file=sys.stderr)
+        tell("tunetab: interrupted")
         return INTERRUPTED
     return 0

@@ -1,5 +1,6 @@
 """Progress on stderr: a bar on a terminal, an occasional plain line in a log."""
 
+import os
 import sys
 import time
 from typing import NoReturn, Self
@@ -7,6 +8,14 @@ from typing import NoReturn, Self
 from tqdm import tqdm
 
 LOG_INTERVAL_SECONDS = 5.0
+
+
+def tell(message: str) -> None:
+    """A line on stderr. The work goes on if its reader has gone, as `tee` has after Ctrl-C."""
+    try:
+        print(message, file=sys.stderr, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 class Progress:
@@ -55,7 +64,7 @@ class Progress:
             amount = f"{tqdm.format_sizeof(done, 'B')} of {tqdm.format_sizeof(total, 'B')}"
         else:
             amount = f"{self._unit} {done:,} of {total:,}"
-        print(f"{self._label}: {amount}{', ' if note else ''}{note}", file=sys.stderr, flush=True)
+        tell(f"{self._label}: {amount}{', ' if note else ''}{note}")
 
     def __enter__(self) -> Self:
         return self

@@ -116,6 +116,22 @@ def test_ctrl_c_keeps_a_checkpoint_from_which_the_run_goes_on_exactly(train, cha
     assert course("run") == course("unbroken")
 
 
+def test_ctrl_c_saves_though_it_also_ended_the_reader_of_the_log(tunetab, chat_model):
+    command = [sys.executable, "-m", "tunetab_server", "train", "--model", chat_model]
+    command += ["--data", "data.jsonl", "--out", "run", "--set=train.steps=1000000"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("Training: step") for line in process.stderr)
+            process.stderr.close()
+            process.send_signal(signal.SIGINT)
+            assert process.wait(timeout=120) == 130
+        finally:
+            process.kill()
+    made = len(read_lines("run/metrics.jsonl"))
+    assert Path(f"run/checkpoints/step-{made:06}.safetensors").exists()
+    assert Path("run", WEIGHTS).exists()
+
+
 def test_an_existing_run_is_never_overwritten(train, request):
     train(settings=["train.steps=1"])
     before = snapshot("run")

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, read_dataset
 from tunetab.training.job import Process
 from tunetab_server.importing.locate import locate
-from tunetab_server.progress import Progress
+from tunetab_server.progress import Progress, tell
 from tunetab_server.store import ModelStore
 
 MODEL_HELP = "a Hugging Face id, a local folder or a .gguf file"
@@ -73,10 +72,6 @@ def read_assignments(assignments: list[str]) -> dict[str, str]:
             raise TunetabError(f"--set takes KEY=VALUE, not {assignment!r}.")
         changes[key.strip()] = value
     return changes
-
-
-def tell(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def expand_home(path: Path) -> Path:

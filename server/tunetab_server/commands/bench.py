@@ -18,6 +18,7 @@ from tunetab.gpu.device import describe_bytes
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import plan_weights
 from tunetab_server.commands import _inputs as inputs
+from tunetab_server.progress import tell
 from tunetab_server.remote_tab import RemoteTab
 
 HELP = "measure training or generation speed on this machine's GPU"
@@ -73,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
         plan = plan_weights(read_config(request.config), quantization)
         request = msgspec.structs.replace(request, types=plan.quantized)
 
-    inputs.tell(f"Measuring {request.name}...")
+    tell(f"Measuring {request.name}...")
     if args.browser:
         with RemoteTab(shlex.split(args.browser), baseline=args.baseline) as tab:
             reply = tab.call("tunetab.benchmark.run:answer_request", msgspec.json.encode(request))

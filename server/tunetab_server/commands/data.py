@@ -9,6 +9,7 @@ import msgspec
 from tunetab.training.batches import count_steps, split_validation
 from tunetab.training.job import Process, with_settings
 from tunetab_server.commands import _inputs as inputs
+from tunetab_server.progress import tell
 
 HELP = "check a data file, and show the tokens that training would see"
 
@@ -38,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     if not args.json:
         print(report)
         return
-    inputs.tell(report)
+    tell(report)
     for example in training:
         row = {"line": example.line, "input_ids": example.input_ids, "labels": example.labels}
         print(msgspec.json.encode(row).decode())

@@ -27,6 +27,7 @@ from tunetab.ops.kv_cache import CacheType
 from tunetab.text.chat import ChatFormat
 from tunetab_server.commands import _inputs as inputs
 from tunetab_server.importing.gguf.origin import is_gguf
+from tunetab_server.progress import tell
 
 HELP = "answer a prompt on this machine's GPU"
 
@@ -125,4 +126,4 @@ def _show(event: Piece | CompletionResult, *, as_json: bool, n_ctx: int) -> None
     del result["type"]
     print(json.dumps(result) if as_json else "", flush=True)
     if event.truncated:
-        inputs.tell(f"Warning: the answer was cut where the context of {n_ctx:,} tokens filled up.")
+        tell(f"Warning: the answer was cut where the context of {n_ctx:,} tokens filled up.")

@@ -18,9 +18,8 @@ from tunetab.training.job import Job, Process, read_job, with_settings, write_jo
 from tunetab.training.preparation import RunData, prepare_run
 from tunetab.training.run import TrainingRun
 from tunetab_server.commands import _inputs as inputs
-from tunetab_server.commands._inputs import tell
 from tunetab_server.commands._run_folder import RunFolder, write_atomically
-from tunetab_server.progress import Progress
+from tunetab_server.progress import Progress, tell
 
 HELP = "train a LoRA adapter on this machine's GPU"
 
