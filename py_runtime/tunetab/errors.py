@@ -11,3 +11,7 @@ class DeviceError(TunetabError):
 
 class OutOfMemoryError(DeviceError):
     """The work does not fit the GPU's memory or limits."""
+
+
+class DisposedError(TunetabError):
+    """A model, adapter, trainer or context was used after its GPU memory was freed."""

@@ -2,10 +2,15 @@
 
 from contextlib import asynccontextmanager
 
+import numpy as np
+
 from portable.op_runner import using_kernels
 from tunetab.generation.context import Context
+from tunetab.graph.trace import declare_input
 from tunetab.models.lora import Adapter
 from tunetab.models.model import load_model
+from tunetab.ops.reduce import weighted_sum
+from tunetab.training.objective import Loss, SupervisedFineTuning
 from tunetab.training.trainer import Trainer
 
 
@@ -48,3 +53,28 @@ async def logits_after(device, source, weights, pieces, kernels=None):
             context.dispose()
             adapter.dispose()
             model.dispose()
+
+
+class _PerTokenLoss(SupervisedFineTuning):
+    """Reports the log-probability of each of the first three targets too."""
+
+    def prepare_batch(self, batch, update):
+        picks = {f"pick{i}": np.arange(batch.supervised) == i for i in range(3)}
+        return super().prepare_batch(batch, update) | picks
+
+    def compute_loss(self, state, batch):
+        picks = {i: declare_input(f"pick{i}", batch.targets.rows, 1) for i in range(3)}
+        parts = {f"token{i}": weighted_sum(state["log_probs"], pick) for i, pick in picks.items()}
+        return Loss(super().compute_loss(state, batch).value, parts)
+
+
+async def packed_after(device, source, weights, firsts, second):
+    """The gradients and the result of `second` in one micro-batch behind each of `firsts`."""
+    results = []
+    async with open_trainer(device, source, weights, objective=_PerTokenLoss()) as trainer:
+        for first in firsts:
+            ((batch, _, _),) = trainer.prepare([[first, second]])
+            assert batch.samples == [first, second]
+            gradients = await trainer.gradients([[first, second]])
+            results.append((gradients, await trainer.submit([[first, second]], lr=0)))
+    return results

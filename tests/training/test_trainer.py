@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 from oracle import Oracle, assert_pairs_close, random_sample, relative_error
-from portable.training import open_trainer
+from portable.training import open_trainer, packed_after
 from tiny_models import save_tiny_model
 from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.graph.trace import declare_input
 from tunetab.models.config import read_config
 from tunetab.models.lora import initial_lora
-from tunetab.ops.reduce import weighted_sum
-from tunetab.training.objective import Loss, Seed, SupervisedFineTuning
+from tunetab.training.objective import Seed, SupervisedFineTuning
 from tunetab.training.packing import Sample, pack
 
 RANDOM = np.random.default_rng(0)
@@ -93,38 +92,18 @@ def test_every_split_of_a_batch_gives_one_gradient(llama):
         assert_pairs_close(gradients, expected, 1e-5)
 
 
-class _PerTokenLoss(SupervisedFineTuning):
-    """Reports the log-probability of each of the first three targets too."""
-
-    def prepare_batch(self, batch, update):
-        picks = {f"pick{i}": np.arange(batch.supervised) == i for i in range(3)}
-        return super().prepare_batch(batch, update) | picks
-
-    def compute_loss(self, state, batch):
-        picks = {i: declare_input(f"pick{i}", batch.targets.rows, 1) for i in range(3)}
-        parts = {f"token{i}": weighted_sum(state["log_probs"], pick) for i, pick in picks.items()}
-        return Loss(super().compute_loss(state, batch).value, parts)
-
-
 @pytest.mark.parametrize("family", ["llama", "qwen3_5"])
-def test_a_sample_packed_after_another_is_as_it_is_alone(request, family):
+def test_a_sample_packed_after_another_is_as_it_is_alone(host, request, family):
     bench = request.getfixturevalue(family)
     second = random_sample(RANDOM, 20)
     firsts = [random_sample(RANDOM, n, prompt=n) for n in (1, 2, 3, 63, 64, 65)]
 
-    async def use(trainer):
-        results = []
-        for first in firsts:
-            ((batch, _, _),) = trainer.prepare([[first, second]])
-            assert batch.samples == [first, second]
-            gradients = await trainer.gradients([[first, second]])
-            results.append((gradients, await trainer.submit([[first, second]], lr=0)))
-        return results
-
     logits = np.float64(bench.oracle.logits(second.input_ids))[:3]
     log_probs = logits[range(3), second.target_ids[:3]] - np.log(np.exp(logits).sum(1))
     expected = bench.oracle.gradients([[second]])
-    for gradients, result in bench.run(use, objective=_PerTokenLoss()):
+    results = host.run(packed_after, bench.source, bench.oracle.weights(), firsts, second)
+    assert len(results) == len(firsts)
+    for gradients, result in results:
         assert relative_error(list(result.metrics.values()), log_probs) <= 1e-5
         assert_pairs_close(gradients, expected, 1e-4)
 
@@ -312,6 +291,17 @@ def test_a_failed_allocation_falls_back_to_a_smaller_plan(llama, monkeypatch):
     rows, gradients = llama.run(use)
     assert rows < 2048
     assert_pairs_close(gradients, llama.oracle.gradients([[SAMPLE]]), 1e-5)
+
+
+@pytest.mark.parametrize("owner", ["model", "adapter", "trainer"])
+def test_training_on_what_was_disposed_of_is_refused(llama, owner):
+    async def use(trainer):
+        await trainer.submit([[SAMPLE]])
+        getattr(trainer, owner, trainer).dispose()
+        with pytest.raises(TunetabError, match="was disposed of"):
+            await trainer.submit([[SAMPLE]])
+
+    llama.run(use)
 
 
 def test_no_backward_work_runs_below_the_first_trained_module(llama):

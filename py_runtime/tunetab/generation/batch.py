@@ -37,6 +37,8 @@ def read_request(
 ) -> Request:
     """Refuses whatever is wrong with it, before the cache is touched."""
     config, n_ctx = context.model.config, context.n_ctx
+    if not isinstance(prefix, Snapshot | None):
+        raise TunetabError(f"A prefix is a Snapshot, not {type(prefix).__name__}.")
     ids = prompt_ids(prompt, chat, config, n_ctx=n_ctx, after=prefix.tokens if prefix else ())
     prompts = [ids]
     if (negative := negative_ids(unwrapped(prompt), ids, params, chat)) is not None:

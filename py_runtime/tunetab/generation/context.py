@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.settings import read_settings
 from tunetab.generation.options import DEFAULT_CONTEXT, ContextOptions
-from tunetab.generation.passes import Passes, require_live, require_loaded
+from tunetab.generation.passes import Passes
 from tunetab.generation.sequence import CachedSequence, common_length
 from tunetab.gpu.device import describe_bytes
 from tunetab.graph.allocation import read_tensor, write_tensor
@@ -232,9 +232,6 @@ class Context:
         return pieces
 
     def _run(self, program: Program, pieces: list[Piece], tuning: Tuning) -> None:
-        # Their owners may free them during any wait, and wgpu aborts the process on freed buffers.
-        require_loaded(self.model)
-        require_live(tuning.adapter)
         for piece in pieces:
             self.sequences[piece.slot].save_state(of_prompt=False)
         inputs, variables = self.cache.rows(pieces)

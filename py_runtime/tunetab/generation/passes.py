@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tunetab.errors import TunetabError
 from tunetab.generation.options import ContextOptions
 from tunetab.graph.allocation import Allocation, write_tensor
 from tunetab.graph.program import Program
@@ -27,16 +26,6 @@ def make_decoder(model: Model, options: ContextOptions, **settings: Any) -> Deco
     return Decoder(
         model, rope_base=options.rope_freq_base, rope_scale=options.rope_freq_scale, **settings
     )
-
-
-def require_live(adapter: Adapter | None) -> None:
-    if adapter is not None and adapter.banks[0].storage.buffer is None:
-        raise TunetabError("The adapter was disposed of, or its trainer was. Use another, or none.")
-
-
-def require_loaded(model: Model) -> None:
-    if model.embedding.parts[0].storage.buffer is None:
-        raise TunetabError(f"The model {model.name} was disposed of. Load it again.")
 
 
 class Passes:
@@ -68,7 +57,6 @@ class Passes:
         # On a GPU the tiled products take nearly as long over a few rows as over all of them.
         few = most if self._model.device.adapter.software else min(FEW_ROWS, most)
         capacity = 1 if rows == 1 else few if rows <= few else most
-        require_live(adapter)
         trace = partial(self._trace_body, capacity, adapter)
         return await self._load(("body", capacity, adapter), trace, lends=capacity == most)
 
@@ -84,7 +72,6 @@ class Passes:
     async def step(self, rows: int, adapter: Adapter | None) -> Program:
         """From `drawn` to `logits`, for up to `rows` sequences."""
         capacity = 1 if rows == 1 else self._options.n_parallel
-        require_live(adapter)
         trace = partial(self._trace_step, capacity, adapter)
         return await self._load(("step", capacity, adapter), trace)
 
@@ -119,7 +106,6 @@ class Passes:
     async def _load(
         self, key: tuple[object, ...], trace_ops: Callable[[], None], *, lends: bool = False
     ) -> Program:
-        require_loaded(self._model)
         if key not in self._programs:
             with tracing(self._model.device.adapter) as trace:
                 trace_ops()

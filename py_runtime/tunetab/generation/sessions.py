@@ -12,7 +12,6 @@ import msgspec
 from tunetab.errors import TunetabError
 from tunetab.formats.session import Conditions, SessionHeader, read_session, write_session
 from tunetab.generation.context import Context, Tuning
-from tunetab.generation.passes import require_live
 
 
 class SessionPlace(Protocol):
@@ -57,7 +56,6 @@ def as_place(place: Place) -> SessionPlace:
 async def _conditions(context: Context) -> tuple[Conditions, Tuning]:
     tuning, options, fingerprint = context.tuning, context.options, None
     if tuning.adapter is not None:
-        require_live(tuning.adapter)
         digest = hashlib.sha256()
         for path, (a, b) in (await tuning.adapter.read()).pairs.items():
             digest.update(path.encode() + a.tobytes() + b.tobytes())

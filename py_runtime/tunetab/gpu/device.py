@@ -99,7 +99,7 @@ class Device(ABC):
     def __init__(self, adapter: AdapterInfo) -> None:
         self.adapter = adapter
         self.allocated_bytes = 0
-        self.peak_bytes = 0
+        self.destroyed_buffers = 0
         # Floating-point operations a second. It sizes submissions, starting from a slow GPU's.
         self.pace = 2e11
 
@@ -113,7 +113,6 @@ class Device(ABC):
             )
         buffer = Buffer(self._create_buffer(size, _WORKING), size)
         self.allocated_bytes += size
-        self.peak_bytes = max(self.peak_bytes, self.allocated_bytes)
         return buffer
 
     def destroy_buffer(self, buffer: Buffer) -> None:
@@ -121,6 +120,7 @@ class Device(ABC):
         if buffer.handle is not None:
             buffer.handle.destroy()
             buffer.handle = None
+            self.destroyed_buffers += 1
             self.allocated_bytes -= buffer.size
 
     @abstractmethod

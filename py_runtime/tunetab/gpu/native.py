@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
@@ -183,6 +183,9 @@ class NativeDevice(Device):
         return self._read_after(encoder, resolved, 0, 8 * count)
 
     def close(self) -> None:
+        # A readback that outlives the event loop makes wgpu print a traceback.
+        with suppress(wgpu.GPUError, RuntimeError):
+            self._device.queue.on_submitted_work_done_sync()
         self._pipelines.clear()
         self._device.destroy()
 

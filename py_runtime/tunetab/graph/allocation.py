@@ -14,8 +14,9 @@ from tunetab.graph.tensor import Count, DType, Storage, Tensor, new_tensor
 class Allocation:
     """Declared first and allocated later, so that the size is known before any memory is taken."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, owner: str = Storage.owner) -> None:
         self.device = device
+        self._owner = owner
         self._storages: list[Storage] = []
 
     @property
@@ -24,6 +25,7 @@ class Allocation:
 
     def declare(self, rows: Count | int, width: int, dtype: DType = "f32") -> Tensor:
         tensor = new_tensor(rows, width, dtype, persistent=True)
+        tensor.storage.owner = self._owner
         self._storages.append(tensor.storage)
         return tensor
 

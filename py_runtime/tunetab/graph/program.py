@@ -18,7 +18,7 @@ from tunetab.gpu.device import (
 )
 from tunetab.graph.allocation import write_tensor
 from tunetab.graph.memory import MemoryPlan, plan_memory
-from tunetab.graph.tensor import Count, Variable
+from tunetab.graph.tensor import Count, Storage, Variable
 from tunetab.graph.trace import Scalar, Trace
 
 # Windows resets a GPU after 2 s in one submission, and the desktop waits on it far sooner.
@@ -54,6 +54,8 @@ class Program:
         self._buffers: list[Buffer] = []
         self._owned: list[Buffer] = []
         self._commands = Commands([], [])
+        self._bound: dict[Buffer, Storage] = {}
+        self._checked_at = -1
         # Dispatches with equal scalars share one slot of the args buffer.
         slots: dict[tuple[str, tuple[Scalar, ...]], int] = {}
         extents: dict[Count | int, int] = {}
@@ -108,18 +110,20 @@ class Program:
             storage.buffer = self._buffers[index]
         for tensor, values in self.plan.trace.constants:
             write_tensor(self.device, tensor, values)
-        self._commands = await self.device.prepare(
-            [
-                BoundKernel(
-                    dispatch.kernel,
-                    [
-                        Binding(args, slot * ALIGNMENT, ALIGNMENT),
-                        *(tensor.binding for tensor in dispatch.tensors),
-                    ],
-                )
-                for dispatch, slot in zip(self.plan.dispatches, self._slot_of, strict=True)
-            ]
-        )
+        dispatches = [
+            BoundKernel(
+                dispatch.kernel,
+                [
+                    Binding(args, slot * ALIGNMENT, ALIGNMENT),
+                    *(x.binding for x in dispatch.tensors),
+                ],
+            )
+            for dispatch, slot in zip(self.plan.dispatches, self._slot_of, strict=True)
+        ]
+        tensors = [x for dispatch in self.plan.dispatches for x in dispatch.tensors]
+        self._bound = {x.storage.buffer: x.storage for x in tensors if x.storage.buffer}
+        self._bound[args] = Storage(args.size)
+        self._commands = await self.device.prepare(dispatches)
 
     @property
     def work(self) -> float:
@@ -150,8 +154,7 @@ class Program:
 
     def _stage(self, inputs: Inputs, variables: Variables) -> NDArray[np.uint32]:
         """Writes a run's inputs and scalars, and gives its workgroup counts."""
-        if not self._owned:
-            raise ValueError("the program was disposed")
+        self._require_buffers()
         for name, tensor in self.plan.trace.inputs.items():
             if tensor.storage in self.plan.placement:
                 write_tensor(self.device, tensor, inputs[name])
@@ -168,6 +171,14 @@ class Program:
         if counts != self._counts:
             self._counts, self._grids = counts, np.array(counts, np.uint32)[self._grid_extents]
         return self._grids
+
+    def _require_buffers(self) -> None:
+        """Others own the weights and caches, and wgpu aborts the process on a freed buffer."""
+        if self._checked_at != self.device.destroyed_buffers:
+            for buffer, storage in self._bound.items():
+                if buffer.handle is None:
+                    raise storage.disposed()
+            self._checked_at = self.device.destroyed_buffers
 
     def dispose(self) -> None:
         for buffer in self._owned:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from tunetab.errors import DisposedError
 from tunetab.formats.manifest import WeightType, packed_size
 from tunetab.gpu.device import Binding, Buffer
 
@@ -69,12 +70,16 @@ class Storage:
     size: int
     persistent: bool = False
     buffer: Buffer | None = None
+    owner: str = "trainer or context"
     # Whether it depends on a trainable parameter.
     needs_gradient: bool = False
     # Traces the same values again, where that is cheaper than keeping them for the backward pass.
     # It is given the function that fetches its own inputs, which may be remade in turn.
     remake: Callable[[Callable[["Tensor"], "Tensor"]], "Tensor"] | None = None
     formula: Formula | None = None
+
+    def disposed(self) -> DisposedError:
+        return DisposedError(f"The {self.owner} was disposed of. Load it again.")
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,7 @@ class Tensor:
     @property
     def binding(self) -> Binding:
         if self.storage.buffer is None:
-            raise ValueError("the tensor has no GPU memory: it was not allocated, or was disposed")
+            raise self.storage.disposed()
         return Binding(self.storage.buffer, self.offset, self.size)
 
     def with_width(self, width: int) -> "Tensor":

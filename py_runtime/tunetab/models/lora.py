@@ -113,7 +113,7 @@ class Adapter:
                 place(adapted, shapes[adapted[0]][1], model.input_order(adapted[0]))
                 for path in adapted:
                     place([path], shapes[path][0])
-        self.memory = Allocation(self.device)
+        self.memory = Allocation(self.device, "adapter")
         self.banks = [self.memory.declare(1, size) for size in sizes]
         for bank in self.banks:
             bank.storage.needs_gradient = True

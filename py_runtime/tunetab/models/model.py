@@ -26,7 +26,7 @@ class Model:
         self.fingerprint = manifest.fingerprint
         self.nested = loads_nested(manifest.config)
         self.config = read_config(manifest.config)
-        self.memory = Allocation(device)
+        self.memory = Allocation(device, f"model {self.name}")
         self._entries = manifest.tensors
         self._tables: dict[str, Table] = {}
         # (offset in the shards, bytes, tensor) for every part of every weight.

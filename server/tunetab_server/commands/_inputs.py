@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from tunetab.errors import TunetabError
@@ -139,10 +139,6 @@ async def native_device(*, baseline: bool = False) -> AsyncIterator[Device]:
     try:
         yield device
     finally:
-        # Steps may be in flight past a stop. A readback that outlives the event loop makes wgpu
-        # print a traceback.
-        with suppress(TunetabError):
-            await device.check()
         device.close()
 
 
