@@ -78,7 +78,7 @@ def test_the_layout_also_writes_what_the_converter_writes(checkpoint, family):
 
 
 @pytest.mark.parametrize(
-    "kind", ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"]
+    "kind", ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
 )
 def test_packed_rows_are_moved_and_never_changed(checkpoint, store, path, monkeypatch, kind):
     monkeypatch.setattr("tunetab_server.importing.gguf.tensors.PIECE_BYTES", 1000)
@@ -94,10 +94,9 @@ def test_packed_rows_are_moved_and_never_changed(checkpoint, store, path, monkey
     assert imported["model.embed_tokens.weight"] == table.tobytes()
 
 
-@pytest.mark.parametrize("kind", [Type.Q4_1, Type.Q5_1, Type.MXFP4])
-def test_a_type_without_a_kernel_becomes_f16(checkpoint, store, path, tmp_path, kind):
+def test_a_type_without_a_kernel_becomes_f16(checkpoint, store, path, tmp_path):
     unpacked = tmp_path / "unpacked"
-    draft = convert(checkpoint("qwen3.5"), matrix_type=lambda name: kind, unpacked=unpacked)
+    draft = convert(checkpoint("qwen3.5"), matrix_type=lambda name: Type.MXFP4, unpacked=unpacked)
     source = store.open(draft.write(path))
     assert source.manifest.tensors[OUT_PROJ].dtype == "f16"
     expected = {n: w.astype("f2" if w.ndim == 2 else "f4") for n, w in weights_of(unpacked).items()}
@@ -147,7 +146,7 @@ def test_the_blocks_that_draft_tokens_are_skipped(checkpoint, store, path):
 
 
 ZEROS = np.zeros((96, 64), np.float32)
-HUGE = pack(np.tile(np.float32([0, 1e5]), (96, 32)), Type.Q4_1)
+HUGE = pack(np.tile(np.float32([0, 1e5]), (96, 32)), Type.MXFP4)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +160,7 @@ HUGE = pack(np.tile(np.float32([0, 1e5]), (96, 32)), Type.Q4_1)
         ("blk.1.attn_qkv.weight", (Type.F32, ZEROS), "'blk.1.attn_qkv.weight', which"),
         ("blk.0.ffn_down.weight", (Type.F32, ZEROS), r"ffn_down.* \[96, 64\].* \[64, 96\]"),
         ("blk.0.ffn_up.weight", (Type.I32, np.int32(ZEROS)), "ffn_up.weight .* the type I32"),
-        ("blk.0.ffn_up.weight", (Type.Q4_1, HUGE), "ffn_up.weight .* not finite as float16"),
+        ("blk.0.ffn_up.weight", (Type.MXFP4, HUGE), "ffn_up.weight .* not finite as float16"),
         ("output_norm.weight", (Type.F32, ZEROS[0] + np.nan), "output_norm.weight .* not finite"),
         ("blk.2.ssm_a", (Type.F32, np.ones(6, np.float32)), "blk.2.ssm_a holds decay rates"),
     ],
@@ -177,7 +176,7 @@ def test_a_wrong_tensor_is_refused_by_name(checkpoint, store, path, name, tensor
 def test_memory_does_not_grow_with_a_tensor(draft, path, monkeypatch):
     monkeypatch.setattr("tunetab_server.importing.gguf.tensors.PIECE_BYTES", 1 << 16)
     rows = 1 << 16  # 16 MiB as f32
-    draft.tensors["token_embd.weight"] = Type.Q5_1, np.zeros((rows, 48), np.uint8)
+    draft.tensors["token_embd.weight"] = Type.MXFP4, np.zeros((rows, 34), np.uint8)
     files = GgufFiles(draft.write(path))
     with files.open("config.json") as config:
         source = files.tensors(read_config(json.load(config)).weight_shapes())

@@ -11,7 +11,16 @@ from tunetab.ops.linear import Layer, linear
 from tunetab.ops.rows import Table, look_up
 
 # Where a block has its f16 scales, in bytes.
-_SCALES = {"q8_0": [0], "q4_0": [0], "q5_0": [0], "q4_k": [0, 2], "q5_k": [0, 2], "q6_k": [208]}
+_SCALES = {
+    "q8_0": [0],
+    "q4_0": [0],
+    "q4_1": [0, 2],
+    "q5_0": [0],
+    "q5_1": [0, 2],
+    "q4_k": [0, 2],
+    "q5_k": [0, 2],
+    "q6_k": [208],
+}
 TYPES = list(_SCALES)
 # Powers of two. An f16 is subnormal below -14, as the scales of real K blocks often are.
 EXPONENTS = {"subnormal": (-26, -20), "borderline": (-16, -12), "huge": (12, 15.9)}

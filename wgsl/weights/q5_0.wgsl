@@ -16,9 +16,7 @@ fn unpack_weights(packed: Packed) -> vec4f {
     // A block's index is odd when its start is.
     let block = packed.quad / 8u;
     let side = packed.quad / 4u % 2u;
-    let top = (packed.top >> ((block + 1u + side) % 2u * 16u + packed.quad % 4u * 4u)) & 15u;
-    // The product copies the four bits 7 places apart, which puts bit i at the top of byte i.
-    let spread = (top * 0x10204080u) & 0x80808080u;
-    let levels = spread | (nibbles(joined(packed.low, block + 1u), side) >> 1u);
+    let top = packed.top >> ((block + 1u + side) % 2u * 16u + packed.quad % 4u * 4u);
+    let levels = five_bits(top, nibbles(joined(packed.low, block + 1u), side));
     return centred(levels, 32.0 * upper_f16(raised(packed.d, block)));
 }

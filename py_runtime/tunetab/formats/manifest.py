@@ -10,7 +10,9 @@ from tunetab.errors import TunetabError
 
 FORMAT_VERSION = 1
 
-WeightType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q5_k", "q6_k"]
+WeightType = Literal[
+    "f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k"
+]
 
 # For each weight type: the values in one block, and the bytes that the block takes.
 # The quantised types are GGUF's, byte for byte; wgsl/weights/ gives their layouts.
@@ -20,7 +22,9 @@ BLOCKS: dict[WeightType, tuple[int, int]] = {
     "bf16": (1, 2),
     "q8_0": (32, 34),
     "q4_0": (32, 18),
+    "q4_1": (32, 20),
     "q5_0": (32, 22),
+    "q5_1": (32, 24),
     "q4_k": (256, 144),
     "q5_k": (256, 176),
     "q6_k": (256, 210),

@@ -22,3 +22,15 @@ fn centred(bytes: u32, span: f32) -> vec4f {
 
 // The low (0) or high (1) nibble of each byte, at the top of that byte.
 fn nibbles(word: u32, high: u32) -> u32 { return (word << (4u - 4u * high)) & 0xf0f0f0f0u; }
+
+// For `count` levels that count up from a minimum. `scales` is the f16 scale, then the f16 minimum.
+fn above_minimum(bytes: u32, scales: u32, count: f32) -> vec4f {
+    let span = count * upper_f16(scales << 16u);
+    return fma(fractions(bytes), vec4f(span), vec4f(upper_f16(scales) - span));
+}
+
+// Puts the low four bits of `top` above the `nibbles`. The product copies them 7 places apart,
+// which brings bit i to the top of byte i.
+fn five_bits(top: u32, low: u32) -> u32 {
+    return (((top & 15u) * 0x10204080u) & 0x80808080u) | (low >> 1u);
+}
