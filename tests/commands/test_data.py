@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import transformers
 
-from tiny_runs import ROWS
+from tiny_runs import ROWS, jsonl
 
 pytestmark = pytest.mark.usefixtures("without_gpu")
 
@@ -52,3 +52,46 @@ def test_a_malformed_row_is_named(data):
     result = data("--json")
     assert (result.status, result.out) == (1, "")
     assert "line 8" in result.err.lower()
+
+
+def test_columns_are_mapped_by_hand(data):
+    expected = data("--json").out
+    rows = [{"Frage": row["prompt"], "Antwort": row["completion"]} for row in ROWS]
+    Path("data.jsonl").write_bytes(jsonl(rows))
+    assert "'frage', 'antwort'" in data().err
+    mapping = [
+        "--set=datasets[0].columns.prompt=Frage",
+        "--set=datasets.0.columns.completion=Antwort",
+    ]
+    assert data("--json", *mapping).out == expected
+
+
+def test_rows_that_share_a_line_can_be_held_out_apart(data):
+    Path("data.jsonl").write_text(json.dumps(ROWS))
+    assert listed_lines(data("--json", "--set", "train.validation_fraction=0.3")) == [1] * 5
+
+
+def test_a_folder_is_reported_by_file_and_line(data, tunetab):
+    files = {
+        "b.csv": "question,answer\na,B\nc,\n",
+        "a/notes.md": "\nSome words",
+        "README.md": "About the data",
+        "photo.png": "",
+        ".hidden/old.jsonl": "{oops",
+        "run/tunetab-job.yaml": "",
+        "run/metrics.jsonl": '{"step": 1}',
+    }
+    Path("all").mkdir()
+    command = ["data", "all", "--model", "text-only", "--json"]
+    assert "holds no data file" in tunetab(*command).err
+    for name, text in files.items():
+        Path("all", name).parent.mkdir(exist_ok=True)
+        Path("all", name).write_text(text)
+    result = tunetab(*command)
+    places = [(row["file"], row["line"]) for row in map(json.loads, result.out.splitlines())]
+    assert places == [("a/notes.md", 2), ("b.csv", 2)]
+    assert "b.csv, line 3: The answer is empty" in result.err
+    assert "Not read in all: README.md, photo.png, run/" in result.err
+
+    Path("all/c.jsonl").write_text('{"text": 1}')
+    assert "c.jsonl, line 1" in tunetab(*command).err

@@ -79,6 +79,17 @@ def test_flags_go_over_a_job_file_and_the_run_resumes_from_anywhere(
     assert [line["step"] for line in read_lines("first/validation.jsonl")] == [1, 2]
 
 
+def test_a_folder_with_mapped_columns_trains_and_resumes_with_its_run_inside(train, tunetab):
+    Path("all").mkdir()
+    Path("all/a.csv").write_text("Frage;Antwort\nhello;there\n")
+    Path("all/b.txt").write_text("the cat sat on the mat")
+    mapping = ["datasets[0].columns.prompt=Frage", "datasets[0].columns.completion=Antwort"]
+    first = train("--data", "all", out="all/run", settings=[*mapping, "train.steps=1"])
+    assert "Training on 2 examples" in first.err
+    assert tunetab("train", "--out", "all/run", "--resume", settings=["train.steps=2"]).status == 0
+    assert [line["step"] for line in read_lines("all/run/metrics.jsonl")] == [1, 2]
+
+
 def test_resume_after_a_crash_gives_the_files_of_the_unbroken_run(train):
     settings = ["train.steps=6", "save.save_every=2", "save.max_step_saves_to_keep=2"]
     train(settings=settings)
@@ -188,7 +199,7 @@ def test_a_diverged_run_fails_and_writes_no_adapter(train):
         (["--data", "~absent.jsonl"], "~absent.jsonl cannot be read"),
         (["--set", "network.linear=1e15"], "ran out of memory"),
         (["--model", "few-ids"], "outside a vocabulary of 100"),
-        (["--data", "."], "it is a folder"),
+        (["--set", "datasets[0].columns.prompt=ask"], "no such column"),
         (["--data", "long.jsonl"], "Set train.max_length to 512"),
         (["--out", "data.jsonl"], "is a file"),
         (["--out", "data.jsonl/run"], "cannot be written"),

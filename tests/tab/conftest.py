@@ -222,11 +222,11 @@ class Tab:
         form = msgspec.structs.replace(SHORT, **{key: str(x) for key, x in settings.items()})
         self.send(commands.ChangeSettings(form))
 
-    async def prepare(self, **settings):
+    async def prepare(self, file=None, **settings):
         self.set(**settings)
-        data = "\n".join(map(json.dumps, ROWS)).encode()
+        name, data = file or ("rows.jsonl", "\n".join(map(json.dumps, ROWS)).encode())
         self.latest.pop(events.Data)
-        self.send(commands.ChooseFile("rows.jsonl"), data)
+        self.send(commands.ChooseFile(name), data)
         await self.until(lambda: events.Data in self.latest and self.plan.can_train)
 
     async def start(self, **settings):

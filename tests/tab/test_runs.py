@@ -4,6 +4,8 @@ import json
 import zipfile
 from unittest.mock import Mock
 
+import pytest
+
 from tunetab.errors import OutOfMemoryError
 from tunetab.formats.peft import read_peft
 from tunetab.tab import commands, events
@@ -53,11 +55,19 @@ def test_a_reloaded_run_equals_an_unbroken_one_and_both_are_kept(in_browser):
         assert all(key.startswith(older.id) for _, key in browser.databases["tunetab-runs"])
 
 
-def test_a_stopped_run_waits_after_a_reload(in_browser):
+@pytest.mark.parametrize(
+    "file",
+    [
+        ("rows.csv", b"Question;Answer\r\n" + b"hello;there\r\n" * 7),
+        ("notes.md", b"the cat sat on the mat\n" * 28),
+    ],
+    ids=["table", "document"],
+)
+def test_a_stopped_run_waits_after_a_reload(in_browser, file):
     @in_browser
     async def story(browser):
         tab = await browser.open()
-        await tab.start(**SETTINGS)
+        await tab.start(file=file, **SETTINGS, max_length=32)
         await tab.until(lambda: tab.steps)
         tab.send(commands.Stop())
         await tab.reach("stopped")

@@ -52,7 +52,7 @@ def dialogue(*contents):
 
 
 def label(chat, messages):
-    return chat.label(read_conversation({"messages": messages}))
+    return chat.label(read_conversation({"messages": messages}).messages)
 
 
 def answers(chat, sequences):

@@ -2,6 +2,7 @@ import json
 from datetime import datetime
 
 import pytest
+from msgspec.structs import replace
 
 from tokenizer_families import family_chat, published_template
 from tunetab.errors import TunetabError
@@ -70,6 +71,13 @@ SAVED = {
     "parts": jsonl(
         {"messages": turns(user=[{"type": "text", "text": p}], assistant=a)} for p, a in PAIRS
     ),
+    "sharegpt": jsonl(
+        {"conversations": [{"from": "human", "value": p}, {"from": "gpt", "value": a}]}
+        for p, a in PAIRS
+    ),
+    "alpaca": jsonl({"instruction": p, "input": "", "output": a, "text": p} for p, a in PAIRS),
+    "question": jsonl({"Question": p, "Answer": a} for p, a in PAIRS),
+    "input": jsonl({"input": p, "output": a} for p, a in PAIRS),
     "lists": jsonl({"prompt": turns(user=p), "completion": turns(assistant=a)} for p, a in PAIRS),
 }
 
@@ -79,7 +87,8 @@ def test_however_the_file_was_saved_the_result_is_the_same(smollm2_chat, saved):
     clean = read_dataset(jsonl(ROWS), smollm2_chat, max_length=128)
     dataset = read_dataset(SAVED[saved], smollm2_chat, max_length=128)
     assert ids_of(dataset) == ids_of(clean)
-    assert (dataset.report, dataset.fingerprint) == (clean.report, clean.fingerprint)
+    assert replace(dataset.report, reading_notes=[]) == clean.report
+    assert dataset.fingerprint == clean.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -111,6 +120,9 @@ def test_long_rows_are_dropped_or_cut_and_reported(bare_chat):
             "  line 2: The row has 50 tokens and the limit is 32 (train.max_length), so 22 of its "
             "40 answer tokens are trained."
         ),
+        "Examples by length in tokens:",
+        "           1 to 16       1 " + "#" * 30,
+        "          17 to 32       1 " + "#" * 30,
     ]
     with pytest.raises(TunetabError, match="no row that can be trained on:\n  line 1: The prompt"):
         read_dataset(jsonl(rows[:1]), bare_chat, max_length=32)
@@ -153,7 +165,6 @@ LATE_SYSTEM = {"messages": turns(user="a", assistant="B", system="s", user_="c",
         ("qwen3", {"prompt": "a", "reply": "B"}, "'prompt', 'reply'"),
         ("qwen3", {}, "empty"),
         ("qwen3", {"prompt": "a \ud83c", "completion": "B"}, "half of a character"),
-        ("qwen3", {"messages": turns(user="a", tool="t", assistant="B")}, "tool"),
         ("qwen3", {"messages": turns(user=[{"type": "image"}], assistant="B")}, "not text (image)"),
         ("qwen3", {"prompt": "a", "completion": "x</think>lost</think>z"}, "leaves out part"),
         ("qwen3_5_think", LATE_SYSTEM, "System message must be at the beginning"),
@@ -193,9 +204,9 @@ def test_a_template_that_loses_or_misplaces_a_turn_is_caught(source, reason):
         ("```json", "near '```json"),
         ('{"messages": "a"}', "is text, not a list"),
         ('{"messages": ["a"]}', "Message 1 is text, not an object"),
-        ('{"messages": [{"from": "human"}]}', 'no "role"'),
+        ('{"messages": [{"who": "human"}]}', 'no "role"'),
         ('{"messages": [], "completion": "B"}', "Keep one"),
-        ('{"question": "a"}', "'question'"),
+        ('{"ask": "a"}', "'ask'"),
         ('"text"', "is text, not an object"),
         pytest.param('{"a":' * 200_000, "nested too deeply|not valid JSON", id="deep"),
     ],
@@ -289,7 +300,7 @@ def test_progress_rises_to_the_row_count_and_the_report_keeps_every_note(bare_ch
     assert len(calls) > 2
     assert calls == sorted(calls)
     assert calls[-1] == (500, 500)
-    assert report.summary().endswith("and 240 more")
+    assert "and 240 more" in report.summary()
     assert report.summary(notes_shown=None).count("  line ") == len(report.dropped) == 250
 
 

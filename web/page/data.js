@@ -8,8 +8,24 @@ function drawFigure(id, value, { warn = false } = {}) {
   byId(id).dataset.tone = warn && value ? "warning" : "";
 }
 
+function drawLengths(bins) {
+  const max = Math.max(...bins.map((bin) => bin.examples));
+  const rows = bins.map(({ shortest, longest, examples }) =>
+    element(
+      "li",
+      {},
+      element("span", {}, `${count(shortest)} to ${count(longest)} tokens`),
+      element("meter", { max, value: examples, ariaHidden: "true" }),
+      element("span", {}, count(examples)),
+    ),
+  );
+  byId("report-lengths").replaceChildren(...rows);
+}
+
 function drawReport(report) {
   drawFigure("report-whole", report.whole);
+  drawFigure("report-split", report.split);
+  byId("report-split").parentElement.hidden = !report.split;
   drawFigure("report-cut", report.cut, { warn: true });
   drawFigure("report-dropped", report.dropped, { warn: true });
   drawFigure("report-tokens", report.tokens);
@@ -20,7 +36,10 @@ function drawReport(report) {
   if (report.unlisted_notes) {
     notes.push(element("li", {}, `And ${count(report.unlisted_notes)} more.`));
   }
-  showText(byId("report-format"), report.format_note);
+  const repeats = `Duplicates of an earlier row: ${count(report.duplicates)}, all kept.`;
+  const remarks = [...(report.duplicates ? [repeats] : []), ...report.remarks];
+  showText(byId("report-format"), remarks.join("\n"));
+  drawLengths(report.lengths);
   byId("report-notes").replaceChildren(...notes);
   byId("report-notes").hidden = !notes.length;
 
@@ -75,7 +94,7 @@ export function connectData(tab) {
 
   tab.on("data", ({ file, report, examples }) => {
     dropzone.classList.toggle("filled", Boolean(file));
-    byId("data-name").textContent = file?.name ?? "Drop a JSONL file here";
+    byId("data-name").textContent = file?.name ?? "Drop a JSONL, CSV or text file";
     byId("data-caption").textContent = file
       ? (file.description ?? `${size(file.size)} · stays in this tab`)
       : "It never leaves this tab.";

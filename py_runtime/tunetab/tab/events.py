@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tunetab.benchmark.run import Report as BenchmarkReport
+from tunetab.text.report import LengthBin
 
 AreaName = Literal["page", "model", "lookup", "data", "run", "files", "chat", "benchmark"]
 WeightFormat = Literal["stored", "q8_0", "q4_k"]
@@ -96,7 +97,7 @@ class ExampleChoice(Struct, kw_only=True):
 
 class LineNote(Struct, order=True):
     line: int
-    fate: Literal["cut", "dropped", "kept"]
+    fate: Literal["split", "cut", "dropped", "kept"]
     reason: str
 
 
@@ -112,12 +113,15 @@ class PreviewRow(Struct):
 
 class Report(Struct, kw_only=True):
     whole: int
+    split: int
     cut: int
     dropped: int
+    duplicates: int
+    lengths: list[LengthBin]
     tokens: int
     notes: list[LineNote]  # the first ones
     unlisted_notes: int
-    format_note: str | None
+    remarks: list[str]  # on the file's columns and the chat format
     preview: list[PreviewRow]
 
 

@@ -17,17 +17,21 @@ def describe_dataset(dataset: Dataset, tokenizer: Tokenizer) -> Report:
     notes = [
         *(LineNote(note.line, "dropped", note.reason) for note in report.dropped),
         *(LineNote(note.line, "cut", note.reason) for note in report.cut),
+        *(LineNote(note.line, "split", note.reason) for note in report.split),
         *(LineNote(note.line, "kept", note.reason) for note in report.warnings),
     ]
     listed = sorted(notes[:_MOST_NOTES])
     return Report(
         whole=report.whole,
+        split=len(report.split),
         cut=len(report.cut),
         dropped=len(report.dropped),
+        duplicates=report.duplicates,
+        lengths=report.lengths,
         tokens=report.tokens,
         notes=[LineNote(note.line, note.fate, in_form_words(note.reason)) for note in listed],
         unlisted_notes=len(notes) - len(listed),
-        format_note=report.format_note,
+        remarks=[*report.reading_notes, *filter(None, [report.format_note])],
         preview=[_preview(example, tokenizer) for example in dataset.examples[:_PREVIEW_ROWS]],
     )
 

@@ -14,6 +14,7 @@ from tunetab.text.chat_settings import FILE_NAMES, read_chat_settings
 from tunetab.text.messages import Message, read_message
 from tunetab.text.template import ChatTemplate
 from tunetab.text.tokenizer import Tokenizer
+from tunetab.text.tools import as_json
 
 NO_LOSS = -100
 
@@ -26,6 +27,9 @@ _PLAIN_TEMPLATE = (
 )
 _END_OF_DOCUMENT = ("<|endoftext|>", "<|end_of_text|>")
 _THINK_TAGS = re.compile("</?think>")
+
+_Turns = list[dict[str, Any]]
+_Tools = Sequence[Mapping[str, Any]] | None
 
 
 class LabelledIds(msgspec.Struct):
@@ -72,6 +76,7 @@ class ChatFormat:
                 f"Answers end with {eos}: the model's configs do not stop at "
                 f"{self._end_of_turn}, which marks a base model that has not learnt that token."
             )
+        self.text_end_id = settings.eos_ids[0] if settings.eos_ids else self.answer_end_id
         self.control_tokens = TokenFinder(
             t.content for t in tokenizer.added_tokens if t.special or t.id in self.stop_ids
         )
@@ -110,26 +115,30 @@ class ChatFormat:
         other = ChatTemplate(template, named_tokens=self._named_tokens)
         return unquote(other.render(turns, add_generation_prompt=True, enable_thinking=thinking))
 
-    def _read_turns(self, messages: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    def _read_turns(self, messages: Sequence[Mapping[str, Any]]) -> _Turns:
         if not messages:
             raise TunetabError("The conversation has no messages.")
-        return [
+        turns = [
             self._as_turn(read_message(message, number=number))
             for number, message in enumerate(messages, 1)
         ]
+        self._check_tool_use(turns, None)
+        return turns
 
-    def label(self, messages: Sequence[Message]) -> list[LabelledIds]:
+    def label(self, messages: Sequence[Message], tools: _Tools = None) -> list[LabelledIds]:
         """Puts loss on each answer and its end token, after the ids that `prompt_ids` gives.
 
         An answer joins the sequence before it when its prompt continues that sequence id for
         id. Otherwise (Qwen3 drops think blocks from earlier turns) it starts a new one.
         """
         turns = [self._as_turn(message) for message in messages]
+        tools = self._quoted(tools) if tools else None
+        self._check_tool_use(turns, tools)
         sequences: list[LabelledIds] = []
         for index, message in enumerate(messages):
             if message.role != "assistant" or not message.trained:
                 continue
-            prompt, answer = self._split_last_turn(turns[: index + 1], message)
+            prompt, answer = self._split_last_turn(turns[: index + 1], message, tools)
             # Encoded apart, because a model cannot merge its first token into the prompt's last.
             prompt_ids = self.tokenizer.encode_quoted(prompt)
             answer_ids = [*self.tokenizer.encode_quoted(answer), self.answer_end_id]
@@ -150,9 +159,11 @@ class ChatFormat:
         turns[-1] |= {"reasoning_content": reasoning, "thinking": reasoning}
         return after_answer, reasoning in self._render(turns, thinking=True)
 
-    def _as_turn(self, message: Message) -> dict[str, str]:
+    def _as_turn(self, message: Message) -> dict[str, Any]:
         """A message as the template gets it, with any special-token text quoted."""
         turn = {"role": message.role, "content": self.control_tokens.quote(message.content)}
+        if message.tool_fields:
+            turn |= self._quoted(message.tool_fields)
         if message.reasoning:
             reasoning = self.control_tokens.quote(message.reasoning)
             if self.renders_reasoning:
@@ -161,25 +172,52 @@ class ChatFormat:
                 turn["content"] = f"<think>\n{reasoning}\n</think>\n\n{turn['content']}"
         return turn
 
-    def _render(self, turns: list[dict[str, str]], *, thinking: bool, prompt: bool = False) -> str:
-        return self._template.render(turns, add_generation_prompt=prompt, enable_thinking=thinking)
+    def _quoted(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._quoted(key): self._quoted(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._quoted(item) for item in value]
+        return self.control_tokens.quote(value) if isinstance(value, str) else value
 
-    def _render_prompt(self, turns: list[dict[str, str]], *, thinking: bool) -> str:
-        prompt = self._render(turns, thinking=thinking, prompt=True)
+    def _check_tool_use(self, turns: _Turns, tools: _Tools) -> None:
+        """A template that knows no tools renders the same text without them."""
+        calls = any("tool_calls" in turn for turn in turns)
+        if not (calls or tools):
+            return
+        whole = self._render(turns, tools, thinking=False)
+        if tools and whole == self._render(turns, thinking=False):
+            raise TunetabError("The model's chat template has no place for tools.")
+        bare = [{key: turn[key] for key in turn if key != "tool_calls"} for turn in turns]
+        if calls and whole == self._render(bare, tools, thinking=False):
+            raise TunetabError("The model's chat template has no place for tool calls.")
+
+    def _render(
+        self, turns: _Turns, tools: _Tools = None, *, thinking: bool, prompt: bool = False
+    ) -> str:
+        return self._template.render(
+            turns, tools=tools, add_generation_prompt=prompt, enable_thinking=thinking
+        )
+
+    def _render_prompt(self, turns: _Turns, tools: _Tools = None, *, thinking: bool) -> str:
+        prompt = self._render(turns, tools, thinking=thinking, prompt=True)
         for number, turn in enumerate(turns, 1):
-            # Templates shorten earlier answers on purpose.
-            if turn["role"] != "assistant" and turn["content"].strip() not in prompt:
+            # Templates shorten earlier answers on purpose, and Llama's writes results as JSON.
+            if not (
+                turn["role"] == "assistant"
+                or turn["content"].strip() in prompt
+                or (turn["role"] == "tool" and as_json(turn["content"]) in prompt)
+            ):
                 raise TunetabError(
                     f"The chat template leaves out or rewrites message {number} ({turn['role']})."
                 )
         return prompt
 
-    def _split_last_turn(self, turns: list[dict[str, str]], message: Message) -> tuple[str, str]:
+    def _split_last_turn(self, turns: _Turns, message: Message, tools: _Tools) -> tuple[str, str]:
         """The prompt for the last turn, and that turn's text up to its end-of-turn token."""
         reasons = bool(message.reasoning)
         for thinking in (reasons, not reasons):
-            prompt = self._render_prompt(turns[:-1], thinking=thinking)
-            whole = self._render(turns, thinking=thinking)
+            prompt = self._render_prompt(turns[:-1], tools, thinking=thinking)
+            whole = self._render(turns, tools, thinking=thinking)
             if whole.startswith(prompt):
                 break
         else:

@@ -1,22 +1,27 @@
 """One message of a conversation, read from the JSON that people and APIs write."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from tunetab.errors import TunetabError
-from tunetab.text.added_tokens import require_unicode
+from tunetab.text.fields import MalformedError, list_keys, read_fields, read_text
+from tunetab.text.tools import read_calls, read_result
 
-ROLES = ("system", "user", "assistant")
+ROLES = ("system", "user", "assistant", "tool")
+# As ShareGPT, Llama and OpenAI's older API call them.
+_OTHER_ROLE_NAMES = {
+    "human": "user",
+    "gpt": "assistant",
+    "function_call": "assistant",
+    "observation": "tool",
+    "function": "tool",
+    "ipython": "tool",
+}
 
 # Reasoning written into the content. Models whose prompt opens the block leave out <think>.
 _INLINE_REASONING = re.compile(r"(?:<think>\n)?+((?:(?!</?think>).)*?)\n</think>\n\n", re.DOTALL)
-
-
-class MalformedError(TunetabError):
-    """The JSON has the wrong shape, as opposed to holding a conversation that cannot be used."""
 
 
 class Message(msgspec.Struct, frozen=True):
@@ -24,57 +29,34 @@ class Message(msgspec.Struct, frozen=True):
     content: str
     reasoning: str = ""
     trained: bool = True  # False keeps an assistant message as context, without loss
-
-
-def kind_of(value: object) -> str:
-    """The JSON name of a value's type, for messages."""
-    kinds = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
-    return "null" if value is None else kinds.get(type(value), "a number")
-
-
-def list_keys(fields: Mapping[str, Any]) -> str:
-    return ", ".join(repr(key[:40]) for key in list(fields)[:8]) or "none"
-
-
-def read_fields(value: object, *, subject: str) -> dict[str, Any]:
-    """Keys without case or padding. A null counts as absent, as tables export it."""
-    if not isinstance(value, Mapping):
-        raise MalformedError(f"{subject} is {kind_of(value)}, not an object.")
-    fields = {}
-    for key, field in value.items():
-        if field is not None:
-            name = key.strip().lower()
-            if name in fields:
-                raise MalformedError(f'{subject} has "{name}" twice.')
-            fields[name] = field
-    return fields
-
-
-def read_text(value: object, *, subject: str) -> str:
-    """A string, or a list of {"type": "text", "text": ...} parts."""
-    if isinstance(value, list):
-        parts = [read_fields(part, subject=f"{subject} has a part that") for part in value]
-        for part in parts:
-            if "text" not in part:
-                raise TunetabError(f"{subject} has a part that is not text ({part.get('type')}).")
-        return "".join(read_text(part["text"], subject=subject) for part in parts)
-    if not isinstance(value, str):
-        raise MalformedError(f"{subject} is {kind_of(value)}, not text in quotes.")
-    require_unicode(value)
-    return value
+    # Further keys for the template: an answer's tool_calls, a result's name and tool_call_id.
+    tool_fields: dict[str, Any] = {}
 
 
 def read_message(value: object, *, number: int) -> Message:
     subject = f"Message {number}"
     fields = read_fields(value, subject=subject)
-    if "role" not in fields:
+    role_key, content_key = ("role", "content") if "role" in fields else ("from", "value")
+    if role_key not in fields:
         raise MalformedError(f'{subject} has no "role" (its keys: {list_keys(fields)}).')
-    role = read_text(fields["role"], subject=f"{subject}'s role").strip().lower()
-    if role == "tool" or fields.get("tool_calls") or fields.get("function_call"):
-        raise TunetabError(f"{subject} is a tool call or result, which is not supported.")
+    speaker = read_text(fields[role_key], subject=f"{subject}'s role").strip().lower()
+    role = _OTHER_ROLE_NAMES.get(speaker, speaker)
     if role not in ROLES:
         raise TunetabError(f"{subject} has the unknown role {role!r} (use {', '.join(ROLES)}).")
-    content = read_text(fields.get("content", ""), subject=f"{subject}'s content")
+    body = fields.get(content_key, fields.get("content", ""))
+    calls = fields.get("tool_calls") or fields.get("function_call")
+    if speaker == "function_call" and not calls:
+        body, calls = "", body
+    if calls and role != "assistant":
+        raise TunetabError(f"{subject} ({role}) calls a tool, which only the assistant can.")
+    if role == "tool":
+        names: dict[str, Any] = {
+            key: read_text(str(fields[key]), subject=subject)
+            for key in ("name", "tool_call_id")
+            if key in fields
+        }
+        return Message(role, read_result(body, subject=f"{subject}'s content"), tool_fields=names)
+    content = read_text(body, subject=f"{subject}'s content")
     if role != "assistant":
         return Message(role, content)
 
@@ -87,4 +69,6 @@ def read_message(value: object, *, number: int) -> Message:
     weight = fields.get("weight", 1)
     if weight not in (0, 1):
         raise MalformedError(f"{subject}'s weight is {weight!r}, not 0 or 1.")
-    return Message(role, content, reasoning, trained=weight == 1)
+    calls = read_calls(calls, subject=subject) if calls else []
+    tool_fields = {"tool_calls": calls} if calls else {}
+    return Message(role, content, reasoning, trained=weight == 1, tool_fields=tool_fields)

@@ -1,4 +1,4 @@
-"""Reads the records of a data file with their line numbers. It knows nothing of their keys."""
+"""Reads the records of a JSON file with their line numbers. It knows nothing of their keys."""
 
 import json
 import re
@@ -14,6 +14,7 @@ _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
 class Record(NamedTuple):
     line: int  # where it starts, from 1
     value: Any
+    is_document: bool = False  # the value is a whole file's text
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -25,9 +26,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def read_json_records(data: bytes, *, name: str) -> Iterator[Record]:
+def read_json_records(text: str, *, name: str) -> Iterator[Record]:
     """JSON Lines, or a JSON array of the same rows. A row may span several lines."""
-    text = _decode(data, name=name).replace("\r\n", "\n").replace("\r", "\n")
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     line, counted, position, in_array = 1, 0, 0, False
     while (position := _skip_gap(text, position)) < len(text):
@@ -57,14 +57,3 @@ def read_json_records(data: bytes, *, name: str) -> Iterator[Record]:
 def _skip_gap(text: str, position: int) -> int:
     gap = _BETWEEN_ROWS.match(text, position)
     return gap.end() if gap else position
-
-
-def _decode(data: bytes, *, name: str) -> str:
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise TunetabError(
-            f"{name}, line {line}: The file is not UTF-8 text (byte "
-            f"0x{error.object[error.start]:02X}). Save it with the encoding UTF-8."
-        ) from error

@@ -97,7 +97,7 @@ def split_validation(
 
 
 def _related_groups(examples: Sequence[Example]) -> list[list[int]]:
-    """Indices joined by equal tokens or by a shared line, as the turns of one conversation are."""
+    """Indices joined by equal tokens or by a shared row, as the turns of one conversation are."""
     parents = list(range(len(examples)))
 
     def root(index: int) -> int:
@@ -106,9 +106,9 @@ def _related_groups(examples: Sequence[Example]) -> list[list[int]]:
             index = parents[index]
         return index
 
-    first_with: dict[int | tuple[int, ...], int] = {}
+    first_with: dict[tuple[object, ...], int] = {}
     for index, example in enumerate(examples):
-        for trait in (example.line, tuple(example.input_ids)):
+        for trait in ((example.file, example.line, example.row), tuple(example.input_ids)):
             parents[root(index)] = root(first_with.setdefault(trait, index))
     groups: dict[int, list[int]] = {}
     for index in range(len(examples)):

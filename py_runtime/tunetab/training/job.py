@@ -12,6 +12,7 @@ from tunetab.errors import TunetabError
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.formats.settings import Settings, read_settings
 from tunetab.formats.settings import with_settings as with_settings  # noqa: PLC0414
+from tunetab.text.columns import Columns
 from tunetab.training.trainer import Precision
 
 FORMAT_VERSION = 1
@@ -47,7 +48,8 @@ class DatasetSettings(Settings, frozen=True, kw_only=True):
         images="mask_path caption_ext shuffle_tokens cache_latents_to_disk resolution",
     )
 
-    folder_path: Name | None = None
+    folder_path: Name | None = None  # a file, or a folder of them
+    columns: Columns = Columns()
 
 
 class NetworkSettings(Settings, frozen=True, kw_only=True):

@@ -110,11 +110,20 @@ def open_without_weights(name_or_path: str) -> ModelSource:
     return ModelStore().open(name_or_path, weights=False)
 
 
-async def read_examples(path: Path, data: bytes, source: ModelSource, process: Process) -> Dataset:
+async def read_examples(
+    path: Path, data: bytes | dict[str, bytes], source: ModelSource, process: Process
+) -> Dataset:
     chat = await ChatFormat.load(source)
-    with Progress(f"Reading {path.name}", unit="row") as progress:
+    name = path.name or str(path)
+    columns = process.datasets[0].columns if process.datasets else None
+    with Progress(f"Reading {name}", unit="row") as progress:
         return read_dataset(
-            data, chat, max_length=process.train.max_length, name=path.name, on_progress=progress
+            data,
+            chat,
+            max_length=process.train.max_length,
+            name=name,
+            columns=columns,
+            on_progress=progress,
         )
 
 

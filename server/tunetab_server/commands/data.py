@@ -9,13 +9,14 @@ import msgspec
 from tunetab.training.batches import count_steps, split_validation
 from tunetab.training.job import Process, with_settings
 from tunetab_server.commands import _inputs as inputs
+from tunetab_server.commands._data_files import DATA_HELP, read_data
 from tunetab_server.progress import tell
 
-HELP = "check a data file, and show the tokens that training would see"
+HELP = "check a data file or folder, and show the tokens that training would see"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="the examples, as JSONL")
+    parser.add_argument("file", type=Path, metavar="PATH", help=DATA_HELP)
     parser.add_argument("--model", required=True, metavar="M", help=inputs.MODEL_HELP)
     inputs.add_set_option(parser, example="train.max_length=512")
     parser.add_argument(
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     process = with_settings(Process(), inputs.read_assignments(args.assignments))
-    data = inputs.read_file(args.file, what="data file")
+    data = read_data(args.file)
     source = inputs.open_without_weights(args.model)
     dataset = asyncio.run(inputs.read_examples(args.file, data, source, process))
     training, validation = split_validation(dataset.examples, process.train)
@@ -42,4 +43,4 @@ def run(args: argparse.Namespace) -> None:
     tell(report)
     for example in training:
         row = {"line": example.line, "input_ids": example.input_ids, "labels": example.labels}
-        print(msgspec.json.encode(row).decode())
+        print(msgspec.json.encode({"file": example.file} | row if example.file else row).decode())

@@ -18,6 +18,7 @@ from tunetab.training.job import Job, Process, read_job, with_settings, write_jo
 from tunetab.training.preparation import RunData, prepare_run
 from tunetab.training.run import TrainingRun
 from tunetab_server.commands import _inputs as inputs
+from tunetab_server.commands._data_files import DATA_HELP, read_data
 from tunetab_server.commands._run_folder import RunFolder, write_atomically
 from tunetab_server.progress import Progress, tell
 
@@ -29,7 +30,7 @@ _DATA_KEY = "datasets[0].folder_path"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", nargs="?", type=Path, metavar="JOB", help="a YAML or JSON job file")
     parser.add_argument("--model", metavar="M", help=inputs.MODEL_HELP)
-    parser.add_argument("--data", metavar="FILE", help="the examples, as JSONL")
+    parser.add_argument("--data", metavar="PATH", help=DATA_HELP)
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="the run's folder (default: output)"
     )
@@ -65,10 +66,10 @@ def _read_job_file(path: Path) -> Job:
 async def _train(process: Process, folder: RunFolder, *, resume: bool) -> Finished:
     if not process.datasets or process.datasets[0].folder_path is None:
         no_run = f"{folder.path} holds no run to resume. " if resume else ""
-        raise TunetabError(f"{no_run}Name the data with --data FILE, or in a job file.")
+        raise TunetabError(f"{no_run}Name the data with --data PATH, or in a job file.")
     await folder.refuse_overwriting(resume=resume)
     data_path = Path(process.datasets[0].folder_path)
-    data = inputs.read_file(data_path, what="data file")
+    data = read_data(data_path)
     start = process.network.pretrained_lora_path
     initial = inputs.read_adapter(Path(start)) if start else None
 

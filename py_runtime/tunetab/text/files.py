@@ -1,0 +1,70 @@
+"""Tells which format a data file has, and reads it as records."""
+
+import re
+from pathlib import PurePosixPath
+
+from tunetab.errors import TunetabError
+from tunetab.text.records import Record, read_json_records
+from tunetab.text.tables import find_header, read_table
+
+_TABLES = (".csv", ".tsv")
+_DOCUMENTS = (".txt", ".md", ".markdown")
+SUFFIXES = (".jsonl", ".ndjson", ".json", *_TABLES, *_DOCUMENTS)
+_BINARY = (
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".numbers",
+    ".parquet",
+    ".arrow",
+    ".pdf",
+    ".docx",
+    ".zip",
+    ".gz",
+)
+
+_SAVE_AS_UTF8 = 'Save it with the encoding UTF-8 (in a spreadsheet, as "CSV UTF-8").'
+_JSON_ROWS = re.compile(r'[\s\[]*\{\s*"')
+
+
+def read_records(
+    data: bytes, mapped: dict[str, str], *, name: str
+) -> tuple[list[Record], list[str]]:
+    """The file's rows, and notes on how it was read. A document is one row."""
+    suffix = PurePosixPath(name).suffix.lower()
+    if suffix in _BINARY:
+        raise TunetabError(f"{name} is a {suffix} file. Save it as CSV, JSONL or text, in UTF-8.")
+    text = _decode(data, name=name).replace("\r\n", "\n").replace("\r", "\n")
+    # Editors and spreadsheets put .txt on JSON and on tables, which must not pass for prose.
+    if suffix not in (*_TABLES, *_DOCUMENTS) or (suffix == ".txt" and _JSON_ROWS.match(text)):
+        return list(read_json_records(text, name=name)), []
+    if suffix in _TABLES or (suffix == ".txt" and _has_header(text, mapped)):
+        return read_table(text, mapped, name=name)
+    body = text.lstrip("\n")
+    return [Record(1 + len(text) - len(body), body.rstrip(), is_document=True)], []
+
+
+def _has_header(text: str, mapped: dict[str, str]) -> bool:
+    """Further down, a line such as "input, output" is more likely prose, unless it has tabs."""
+    header = find_header(text, mapped)
+    return (
+        header is not None and header.known > 1 and (header.line == 1 or header.separator == "\t")
+    )
+
+
+def _decode(data: bytes, *, name: str) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise TunetabError(
+            f"{name}, line {line}: The file is not UTF-8 text (byte "
+            f"0x{error.object[error.start]:02X}). {_SAVE_AS_UTF8}"
+        ) from error
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise TunetabError(
+            f"{name}, line {line}: The file holds a NUL byte, so it is damaged or not UTF-8 text. "
+            f"{_SAVE_AS_UTF8}"
+        )
+    return text

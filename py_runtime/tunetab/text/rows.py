@@ -1,0 +1,103 @@
+"""What each row of the data holds, before any model sees it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tunetab.errors import TunetabError
+from tunetab.text.columns import MAPPING_ADVICE, Columns, assign_columns
+from tunetab.text.conversations import Conversation, read_conversation
+from tunetab.text.fields import MalformedError, list_keys, read_fields, read_text
+from tunetab.text.files import read_records
+from tunetab.text.records import Record
+from tunetab.text.report import RowNote, count_of, list_notes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    file: str  # empty unless the data is a folder
+    line: int
+    row: int  # its number in the file where rows share a line, else 0
+    is_document: bool
+
+    def note(self, reason: object) -> RowNote:
+        prefix = f"Row {self.row}: " if self.row else ""
+        return RowNote(self.line, f"{prefix}{reason}", self.file)
+
+
+class Rows:
+    """Refuses data with a malformed row. A well-formed row with nothing to offer is dropped."""
+
+    def __init__(self, data: bytes | Mapping[str, bytes], columns: Columns, *, name: str) -> None:
+        self.count = 0
+        self.usable: list[tuple[Place, Conversation | str]] = []  # a string is raw text
+        self.dropped: list[RowNote] = []
+        self.notes: list[str] = []
+        self._mapped = columns.mapped()
+        self._malformed: list[RowNote] = []
+        self._parts: dict[tuple[str, ...], dict[str, str]] = {}  # by a row's keys
+        self._keys_seen: dict[str, None] = {}
+
+        files = data if isinstance(data, Mapping) else {"": data}
+        for file, content in files.items():
+            records, notes = read_records(content, self._mapped, name=file or name)
+            self.notes += notes if records else [f"{file} has no rows."]
+            self._add(records, file)
+        if not self.count:
+            raise TunetabError(f"{name} has no rows.")
+        self._refuse_faults(name)
+        used = {key for parts in self._parts.values() for key in parts.values()}
+        if unused := [key for key in self._keys_seen if key not in used]:
+            self.notes.append(f"Columns not used: {list_keys(unused)}.")
+
+    def _add(self, records: list[Record], file: str) -> None:
+        self.count += len(records)
+        rows_on_line = Counter(record.line for record in records)
+        for number, (line, value, is_document) in enumerate(records, 1):
+            row = number if rows_on_line[line] > 1 else 0
+            place = Place(file=file, line=line, row=row, is_document=is_document)
+            try:
+                self.usable.append((place, _read_raw(value) if is_document else self._read(value)))
+            except MalformedError as error:
+                self._malformed.append(place.note(error))
+            except TunetabError as error:
+                self.dropped.append(place.note(error))
+
+    def _read(self, value: object) -> Conversation | str:
+        fields = read_fields(value, subject="The row")
+        if not fields:
+            raise TunetabError("The row is empty.")
+        keys = tuple(fields)
+        if keys not in self._parts:
+            self._keys_seen |= dict.fromkeys(keys)
+            self._parts[keys] = assign_columns(keys, self._mapped)
+        parts: dict[str, Any] = {part: fields[key] for part, key in self._parts[keys].items()}
+        return _read_raw(parts["text"]) if "text" in parts else read_conversation(parts)
+
+    def _refuse_faults(self, name: str) -> None:
+        found = list_keys(self._keys_seen)
+        for part, key in self._mapped.items():
+            if key not in self._keys_seen:
+                raise TunetabError(
+                    f"datasets[0].columns.{part} is {key!r}, and {name} has no such column "
+                    f"(its columns: {found})."
+                )
+        if malformed := self._malformed:
+            alike = len({note.reason.split(": ", 1)[-1] for note in malformed}) == 1
+            raise TunetabError(
+                f"{name} has {count_of(len(malformed), 'malformed row')}:\n"
+                + (list_notes(malformed, shown=1) if alike else list_notes(malformed))
+            )
+        if self._keys_seen and not self._parts:
+            raise TunetabError(
+                f"{name} has no row with both a prompt and an answer. Its columns are {found}. "
+                f"{MAPPING_ADVICE}"
+            )
+
+
+def _read_raw(value: object) -> str:
+    text = read_text(value, subject='"text"')
+    if not text.strip():
+        raise TunetabError("The text is empty.")
+    return text
