@@ -113,7 +113,8 @@ def test_a_table_and_a_document_are_reported(user, page):
     user.choose("the cat sat on the mat\n" * 20, "notes.md")
     expect(page.locator("#report-split")).to_have_text("1")
     expect(page.locator("#report-notes li")).to_contain_text(["Line 1, split"])
-    expect(user.button("Train")).to_be_enabled()
+    user.set({"Max length": 400})
+    expect(page.locator("#report-whole")).to_have_text("1")
 
 
 def test_a_bad_setting_is_explained_beside_its_field(user, page):
@@ -127,7 +128,7 @@ def test_a_bad_setting_is_explained_beside_its_field(user, page):
 
 def test_markup_in_data_stays_text_and_fits_a_phone(user, page):
     user.choose([{"prompt": MARKUP, "completion": MARKUP + "x" * 90}], f"{MARKUP[:17]}.jsonl")
-    expect(page.locator("#preview mark").first).to_contain_text(MARKUP)
+    expect(page.locator("#preview mark")).to_contain_text(MARKUP)
     expect(page.locator("#data-name")).to_have_text(f"{MARKUP[:17]}.jsonl")
     assert page.locator("main img, main b").count() == 0
     page.set_viewport_size({"width": 390, "height": 800})
