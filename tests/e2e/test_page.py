@@ -101,6 +101,22 @@ def test_a_dropped_file_is_reported_row_by_row(user, page):
     expect(page.locator("#report-whole")).to_have_text("3")
 
 
+def test_a_table_and_a_document_are_reported(user, page):
+    user.choose("My list\r\n;Question;Answer\r\n0;hello;007\r\n1;hello;007\r\n2;hi;\r\n", "my.csv")
+    expect(page.locator("#preview mark").first).to_have_text("007<|im_end|>")
+    expect(page.locator("#report-notes li")).to_contain_text(["Line 5, dropped"])
+    expect(page.locator("#report-format")).to_contain_text("Duplicates of an earlier row: 1")
+    expect(page.locator("#report-lengths meter")).to_have_attribute("value", "2")
+    expect(page.locator("#report-split")).to_be_hidden()
+
+    user.set({"Max length": 32})
+    user.choose("the cat sat on the mat\n" * 20, "notes.md")
+    expect(page.locator("#report-split")).to_have_text("1")
+    expect(page.locator("#report-notes li")).to_contain_text(["Line 1, split"])
+    user.set({"Max length": 400})
+    expect(page.locator("#report-whole")).to_have_text("1")
+
+
 def test_a_bad_setting_is_explained_beside_its_field(user, page):
     user.choose([{"prompt": "hello", "completion": "there"}])
     user.set({"Rank": "-4"})
