@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,7 +126,7 @@ class Program:
         self._bound[args] = Storage(args.size)
         self._commands = await self.device.prepare(dispatches)
 
-    @property
+    @cached_property
     def work(self) -> float:
         """Floating-point operations of a run at full capacity."""
         return sum(dispatch.work for dispatch in self.plan.dispatches)

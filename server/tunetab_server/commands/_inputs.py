@@ -1,7 +1,6 @@
 """What `train`, `data` and `generate` read alike: settings, data, adapters and the model."""
 
 import argparse
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, read_dataset
 from tunetab.training.job import Process
 from tunetab_server.importing.locate import locate
+from tunetab_server.paths import expand_home
 from tunetab_server.progress import Progress, tell
 from tunetab_server.store import ModelStore
 
@@ -72,11 +72,6 @@ def read_assignments(assignments: list[str]) -> dict[str, str]:
             raise TunetabError(f"--set takes KEY=VALUE, not {assignment!r}.")
         changes[key.strip()] = value
     return changes
-
-
-def expand_home(path: Path) -> Path:
-    """As a shell does it: `~name` is an ordinary name unless there is such a user."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def read_file(path: Path, *, what: str) -> bytes:

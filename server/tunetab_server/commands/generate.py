@@ -27,6 +27,7 @@ from tunetab.ops.kv_cache import CacheType
 from tunetab.text.chat import ChatFormat
 from tunetab_server.commands import _inputs as inputs
 from tunetab_server.importing.gguf.origin import is_gguf
+from tunetab_server.paths import expand_home
 from tunetab_server.progress import tell
 
 HELP = "answer a prompt on this machine's GPU"
@@ -110,7 +111,7 @@ async def _generate(args: argparse.Namespace) -> None:
 
 
 def _read_adapter(path: Path, config: ModelConfig) -> LoraWeights:
-    if is_gguf(inputs.expand_home(path)):
+    if is_gguf(expand_home(path)):
         return read_gguf_adapter(inputs.read_file(path, what="adapter"), config, name=str(path))
     weights = inputs.read_adapter(path)
     check_lora(config, weights)

@@ -20,6 +20,7 @@ from tunetab.training.run import TrainingRun
 from tunetab_server.commands import _inputs as inputs
 from tunetab_server.commands._data_files import DATA_HELP, read_data
 from tunetab_server.commands._run_folder import RunFolder, write_atomically
+from tunetab_server.paths import expand_home
 from tunetab_server.progress import Progress, tell
 
 HELP = "train a LoRA adapter on this machine's GPU"
@@ -53,7 +54,7 @@ def _resolve_job(args: argparse.Namespace) -> tuple[Process, RunFolder]:
     job = _read_job_file(args.job) if args.job else Job()
     process = with_settings(job.process, changes)
     out = args.out or Path(process.training_folder, job.config.name or "")
-    folder = RunFolder(inputs.expand_home(out))
+    folder = RunFolder(expand_home(out))
     if args.resume and not args.job and folder.job.exists():
         process = with_settings(_read_job_file(folder.job).process, changes)
     return process, folder
@@ -108,7 +109,7 @@ def _with_absolute_paths(process: Process, folder: RunFolder) -> Process:
         _DATA_KEY: process.datasets[0].folder_path,
         "network.pretrained_lora_path": process.network.pretrained_lora_path,
     }
-    paths = {key: inputs.expand_home(Path(name)) for key, name in named.items() if name}
+    paths = {key: expand_home(Path(name)) for key, name in named.items() if name}
     return with_settings(
         process, {key: str(path.absolute()) for key, path in paths.items() if path.exists()}
     )

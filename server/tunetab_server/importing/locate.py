@@ -3,12 +3,12 @@
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from tunetab.errors import TunetabError
 from tunetab_server.importing.folder import FolderOrigin
 from tunetab_server.importing.gguf.origin import GgufOrigin, is_gguf
 from tunetab_server.importing.origin import ModelFiles, Origin
+from tunetab_server.paths import expand_home
 
 _ID_PART = r"(?!.*(?:--|\.\.))\w(?:[\w.-]{0,94}\w)?"
 _HUB_ID = re.compile(rf"{_ID_PART}/{_ID_PART}(?<!\.git)", re.ASCII)
@@ -44,7 +44,7 @@ class HubOrigin:
 def locate(name_or_path: str | os.PathLike[str]) -> Origin:
     """A folder wins over a Hub id of the same spelling. Only for names that the user typed."""
     name = os.fspath(name_or_path)
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises on "~unknown")
+    path = expand_home(name)
     if name and path.is_dir():
         return FolderOrigin(path.resolve())
     if is_gguf(path):

@@ -6,17 +6,11 @@ from typing import BinaryIO, Protocol, TypeVar
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.text import chat_settings
 
 CONFIG_FILE = "config.json"
 # Copied into the store unchanged, when the model has them.
-TEXT_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "generation_config.json",
-)
+TEXT_FILES = chat_settings.FILE_NAMES
 MAX_SMALL_FILE_BYTES = 256 << 20  # the largest published tokenizers are about 35 MB
 
 Shape = TypeVar("Shape")
