@@ -27,6 +27,7 @@ from tunetab_server.catalog import Catalog
 from tunetab_server.guard import SameOriginGuard
 from tunetab_server.import_stream import import_lines
 from tunetab_server.importing.origin import Origin
+from tunetab_server.nvml import read_gpu_status
 from tunetab_server.store import ModelStore
 
 IMMUTABLE = "public, max-age=31536000, immutable"
@@ -60,6 +61,9 @@ def create_app(
 
     def models(request: Request) -> Response:
         return Response(msgspec.json.encode(catalog.list()), media_type="application/json")
+
+    def gpu(request: Request) -> Response:
+        return Response(msgspec.json.encode(read_gpu_status()), media_type="application/json")
 
     async def imports(request: Request) -> Response:
         asked = await _read_model_request(request)
@@ -98,6 +102,7 @@ def create_app(
             Route("/", page),
             Route("/benchmark", page),
             Route("/api/models", models),
+            Route("/api/gpu", gpu),
             Route("/api/imports", imports, methods=["POST"]),
             Route("/api/plans", plans, methods=["POST"]),
             Route("/models/{key}/manifest.json", manifest),
