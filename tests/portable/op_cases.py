@@ -17,6 +17,7 @@ from portable.case_parts import (
 from portable.sequence_cases import SEQUENCE_CASES
 from tunetab.graph.autograd import recomputed
 from tunetab.ops.blocks import pick_blocks
+from tunetab.ops.dropout import Dropout
 from tunetab.ops.gated import gated
 from tunetab.ops.linear import Layer, Lora, linear
 from tunetab.ops.norm import rms_norm
@@ -72,6 +73,26 @@ def _stacked(rows, *, x_of=None):
         return y0 * sigmoid(y0) * y1 * sigmoid(y1) * y2
 
     return Case(op, reference, operands)
+
+
+def dropout_mask(keys, width, rate, salt):
+    def scramble(bits):
+        bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+        bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+        return bits ^ bits >> 16
+
+    columns = np.arange(width, dtype=np.uint32) + np.uint32(salt)
+    bits = scramble(scramble(np.uint32(keys).reshape(-1, 1)) ^ scramble(columns))
+    return (bits >= rate * 2**32) / (1 - rate)
+
+
+def _lora_with_dropout():
+    case = _linear(37, 44, 52, "bf16", rank=12)
+    return Case(
+        lambda x, w, a, bt, keys: linear(x, [Layer(w, bt)], Lora(a, 1.5, Dropout(0.3, keys, 9)))[0],
+        lambda x, w, a, bt, keys: x @ w.T + 1.5 * (x * dropout_mask(keys, 44, 0.3, 9)) @ a.T @ bt,
+        case.operands | {"keys": index_operand(RANDOM.integers(0, 2**32, 37))},
+    )
 
 
 def _normed(x, gain, eps=1e-5):
@@ -196,6 +217,7 @@ CASES = SEQUENCE_CASES | {
     "linear-bf16-whole-steps": lambda: _linear(70, 64, 32, "bf16", rank=20, residual=True),
     "linear-one-row": lambda: _few_rows(_linear(1, 276, 148, "bf16", rank=12, residual=True)),
     "linear-one-row-f16": lambda: _few_rows(_linear(1, 36, 12, "f16")),
+    "linear-lora-dropout": _lora_with_dropout,
     "linear-stacked": lambda: _stacked(19),
     "linear-few-rows-after-norm": lambda: _few_rows(_stacked(5, x_of="norm")),
     "linear-one-row-after-gate": lambda: _few_rows(_stacked(1, x_of="gate")),

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import msgspec
@@ -22,8 +22,8 @@ from tunetab.formats.safetensors import read_header, read_tensors, write_tensors
 FORMAT_VERSION = 1
 
 _VERSION_KEY = "tunetab_checkpoint"
-# Tensor names are PEFT's, after a prefix: none for the weights, then one for each moment.
-_PREFIXES = ("", "exp_avg", "exp_avg_sq")
+# Tensor names are PEFT's, after a prefix: none for the weights, then each moment, then the EMA.
+_PREFIXES = ("", "exp_avg", "exp_avg_sq", "ema")
 
 
 class DamagedCheckpointError(TunetabError):
@@ -50,15 +50,21 @@ class Checkpoint:
     adapter: LoraWeights
     first_moments: Pairs  # keyed and shaped as adapter.pairs
     second_moments: Pairs
+    average: Pairs | None = None  # the adapter's moving average, if the run keeps one
     run: dict[str, Any] = field(default_factory=dict)  # the run loop's state, as JSON values
 
     def __post_init__(self) -> None:
-        for moments in (self.first_moments, self.second_moments):
-            if _shapes(moments) != _shapes(self.adapter.pairs):
+        for state in (self.first_moments, self.second_moments, self.result.pairs):
+            if _shapes(state) != _shapes(self.adapter.pairs):
                 raise TunetabError("The checkpoint's optimiser state does not match its adapter.")
 
+    @property
+    def result(self) -> LoraWeights:
+        """What chat and exports use."""
+        return replace(self.adapter, pairs=self.average) if self.average else self.adapter
+
     def to_bytes(self) -> bytes:
-        groups = (self.adapter.pairs, self.first_moments, self.second_moments)
+        groups = (self.adapter.pairs, self.first_moments, self.second_moments, self.average or {})
         tensors = {
             f"{prefix}/{key}".lstrip("/"): np.ascontiguousarray(matrix, np.float32)
             for prefix, pairs in zip(_PREFIXES, groups, strict=True)
@@ -94,7 +100,7 @@ class Checkpoint:
         for name, matrix in tensors.items():
             prefix, _, key = name.rpartition("/")
             groups[prefix][key] = matrix
-        pairs, first_moments, second_moments = map(tensors_to_pairs, groups.values())
+        pairs, first_moments, second_moments, average = map(tensors_to_pairs, groups.values())
         return cls(
             base_model=state.base_model,
             base_fingerprint=state.base_fingerprint,
@@ -105,6 +111,7 @@ class Checkpoint:
             ),
             first_moments=first_moments,
             second_moments=second_moments,
+            average=average or None,
             run=state.run,
         )
 

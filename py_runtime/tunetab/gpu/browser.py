@@ -143,10 +143,7 @@ class BrowserDevice(Device):
             encoder.copyBufferToBuffer(source.handle, start, target.handle, offset, size)
         self._queue.submit(to_js([encoder.finish()]))
 
-    def read(self, source: Binding) -> Awaitable[bytes]:
-        return self._read(source.buffer.handle, source.offset, source.size)
-
-    def _read(self, handle: Any, offset: int, size: int) -> Awaitable[bytes]:
+    def _read(self, handle: Any, offset: int, size: int) -> asyncio.Future[bytes]:
         staging = self._create_buffer(size, STAGING)
         encoder = self._device.createCommandEncoder()
         encoder.copyBufferToBuffer(handle, offset, staging, 0, size)

@@ -1,5 +1,6 @@
 """What the engine needs of a WebGPU device, and the part that both hosts share."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunetab.errors import OutOfMemoryError
+from tunetab.gpu.pace import Pace
 from tunetab.gpu.shaders import Kernel
 
 # Every binding starts at a multiple of this: WebGPU's default offset alignment.
@@ -100,8 +102,7 @@ class Device(ABC):
         self.adapter = adapter
         self.allocated_bytes = 0
         self.destroyed_buffers = 0
-        # Floating-point operations a second. It sizes submissions, starting from a slow GPU's.
-        self.pace = 2e11
+        self.pace = Pace()
 
     def create_buffer(self, size: int) -> Buffer:
         """Filled with zeros. A failure may only show at the next `check`."""
@@ -137,9 +138,14 @@ class Device(ABC):
     def copy(self, sources: Sequence[Binding], targets: Sequence[Binding]) -> None:
         """Each source to its target, which must lie in another buffer."""
 
-    @abstractmethod
     def read(self, source: Binding) -> Awaitable[bytes]:
         """The bytes as they stand after the work submitted so far, whenever they are awaited."""
+        pending = self._read(source.buffer.handle, source.offset, source.size)
+        pending.add_done_callback(self.pace.reading())
+        return pending
+
+    @abstractmethod
+    def _read(self, handle: Any, offset: int, size: int) -> asyncio.Future[bytes]: ...
 
     @abstractmethod
     async def check(self) -> None: ...

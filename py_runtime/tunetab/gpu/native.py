@@ -102,11 +102,12 @@ class NativeDevice(Device):
                 encoder.copy_buffer_to_buffer(source.handle, start, target.handle, offset, size)
             self._device.queue.submit([encoder.finish()])
 
-    def read(self, source: Binding) -> Awaitable[bytes]:
-        encoder = self._device.create_command_encoder()
-        return self._read_after(encoder, source.buffer.handle, source.offset, source.size)
+    def _read(self, handle: Any, offset: int, size: int) -> asyncio.Future[bytes]:
+        return self._read_after(self._device.create_command_encoder(), handle, offset, size)
 
-    def _read_after(self, encoder: Any, handle: Any, offset: int, size: int) -> Awaitable[bytes]:
+    def _read_after(
+        self, encoder: Any, handle: Any, offset: int, size: int
+    ) -> asyncio.Future[bytes]:
         staging = self._create_buffer(size, STAGING)
         with _reported():
             encoder.copy_buffer_to_buffer(handle, offset, staging, 0, size)

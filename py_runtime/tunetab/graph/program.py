@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +21,6 @@ from tunetab.graph.memory import MemoryPlan, plan_memory
 from tunetab.graph.tensor import Count, Storage, Variable
 from tunetab.graph.trace import Scalar, Trace
 
-# Windows resets a GPU after 2 s in one submission, and the desktop waits on it far sooner.
-_SUBMISSION_SECONDS = 0.05
 # An idle GPU waits while a whole submission is encoded, so long work opens with short ones.
 _LONG_WORK = 1e11
 _OPENING_CUTS = (16, 128)
@@ -83,7 +80,11 @@ class Program:
         self._grids = np.empty((0, 3), np.uint32)
         self._extents = list(extents)
         self._grid_extents = np.array(grids, np.intp)
-        self._work_before = np.cumsum([0.0, *(dispatch.work for dispatch in plan.dispatches)])[:-1]
+        most = [n.capacity if isinstance(n, Count) else n for n in self._extents]
+        workgroups = np.array(most, np.float64)[self._grid_extents].prod(axis=-1)
+        self._workgroup_work = [dispatch.work for dispatch in plan.dispatches] / workgroups
+        # Of the staged run, up to and including each dispatch.
+        self._work_through = np.empty(0)
 
     @classmethod
     async def load(
@@ -126,20 +127,17 @@ class Program:
         self._bound[args] = Storage(args.size)
         self._commands = await self.device.prepare(dispatches)
 
-    @cached_property
-    def work(self) -> float:
-        """Floating-point operations of a run at full capacity."""
-        return sum(dispatch.work for dispatch in self.plan.dispatches)
-
     def run(self, inputs: Inputs, variables: Variables) -> None:
         """Queues one run and returns. Read outputs with `read_tensor` before the next."""
         grids = self._stage(inputs, variables)
-        most = self.device.pace * _SUBMISSION_SECONDS
+        work, most = float(self._work_through[-1]), self.device.pace.submission_work
         cuts = {0, len(grids)}
-        if self._work_before[-1] > most:
-            cuts.update((np.flatnonzero(np.diff(self._work_before // most)) + 1).tolist())
-        if self._work_before[-1] > _LONG_WORK:
+        if work > most:
+            slices = self._work_through // most
+            cuts.update((np.flatnonzero(np.diff(slices, prepend=0)) + 1).tolist())
+        if work > _LONG_WORK:
             cuts.update(cut for cut in _OPENING_CUTS if cut < len(grids))
+        self.device.pace.submitted(work)
         self.device.submit(self._commands, grids, sorted(cuts))
 
     async def profile(self, inputs: Inputs, variables: Variables) -> NDArray[np.float64]:
@@ -171,6 +169,8 @@ class Program:
         counts = [_resolve(extent, variables) for extent in self._extents]
         if counts != self._counts:
             self._counts, self._grids = counts, np.array(counts, np.uint32)[self._grid_extents]
+            x, y, z = self._grids.T
+            self._work_through = np.cumsum(self._workgroup_work * x * y * z)
         return self._grids
 
     def _require_buffers(self) -> None:

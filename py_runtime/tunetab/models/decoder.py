@@ -17,6 +17,7 @@ from tunetab.ops.attention import attention, cached_attention
 from tunetab.ops.blocks import pick_blocks
 from tunetab.ops.convolution import causal_convolution
 from tunetab.ops.delta_rule import delta_rule, delta_step
+from tunetab.ops.dropout import Dropout
 from tunetab.ops.gated import gated
 from tunetab.ops.kv_cache import store_key_values
 from tunetab.ops.linear import Layer, Lora, linear
@@ -32,6 +33,7 @@ class Decoder:
     adapter: Adapter | None = None
     # Replaces the adapter's own scale.
     adapter_scale: Scalar | None = None
+    dropout: Dropout | None = None  # of the adapter's inputs
     cache: Cache | None = None
     # This many of the first blocks keep only their input, and run again in the backward pass.
     recomputed_blocks: int = 0
@@ -69,7 +71,8 @@ class Decoder:
         """Applies one of the config's `linear_groups`."""
         adapter, lora = self.adapter, None
         if adapter and (a := adapter.stacked_a(group)):
-            lora = Lora(a, adapter.scale if self.adapter_scale is None else self.adapter_scale)
+            scale = adapter.scale if self.adapter_scale is None else self.adapter_scale
+            lora = Lora(a, scale, self.dropout.at(group[0]) if self.dropout else None)
         layers = []
         for path, addend in zip_longest(group, addends):
             self.observe(f"{path}.input", x)

@@ -76,3 +76,16 @@ def clip_and_update(banks: Sequence[Bank], totals: Tensor, verdict: Tensor) -> N
             **bank._asdict(),
             **terms,
         )
+
+
+def update_average(parameters: Tensor, average: Tensor, verdict: Tensor) -> None:
+    """Moves `average` the variable "average_rate" of the way, if `clip_and_update` updated."""
+    launch(
+        load_kernel("optimizer/average"),
+        quad_grid(average),
+        verdict=verdict,
+        parameters=parameters,
+        average=average,
+        quads=quad_count(average),
+        rate=Variable("average_rate"),
+    )

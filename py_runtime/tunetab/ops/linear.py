@@ -9,6 +9,7 @@ from tunetab.graph.autograd import Gradients, differentiating, record
 from tunetab.graph.tensor import Tensor, ceil_div, new_like, new_tensor
 from tunetab.graph.trace import Scalar, launch
 from tunetab.ops import tuning
+from tunetab.ops.dropout import Dropout, dropped
 from tunetab.ops.product import Columns, LowRankTerm, product
 from tunetab.ops.side_by_side import MOST_LAYERS, products_side_by_side
 
@@ -24,6 +25,8 @@ class Layer(NamedTuple):
 class Lora(NamedTuple):
     a: Tensor  # [ranks, inputs]: the A of each adapted layer, in the layers' order
     scale: Scalar
+    # Of A's input alone. The layers share one mask.
+    dropout: Dropout | None = None
 
 
 def linear(x: Tensor, layers: Sequence[Layer], lora: Lora | None = None) -> list[Tensor]:
@@ -59,9 +62,9 @@ def linear(x: Tensor, layers: Sequence[Layer], lora: Lora | None = None) -> list
 
 
 def _project_down(x: Tensor, lora: Lora, *, fusing: bool) -> tuple[Tensor, Tensor]:
-    """x, and scale * x @ A.T."""
+    """x, and scale * dropout(x) @ A.T."""
     formula = x.storage.formula
-    if formula and fusing:
+    if formula and fusing and not lora.dropout:
         # Nothing reads the first x then, so the dispatch that made it is dropped.
         x, low_rank = new_like(x), new_tensor(x.rows, lora.a.rows.capacity)
         lanes = tuning.Lanes(256, 256)
@@ -79,11 +82,15 @@ def _project_down(x: Tensor, lora: Lora, *, fusing: bool) -> tuple[Tensor, Tenso
         )
         return x, low_rank
 
-    # Its gradient arrives already scaled, and each layer passes its share on to x.
-    def rule(d_low_rank: Tensor, gradients: Gradients) -> None:
-        _add_gradient(gradients.of_parameter(lora.a), Columns.of(d_low_rank), gradients.saved(x))
+    seen = dropped(x, lora.dropout) if lora.dropout else x
 
-    low_rank = product(x, lora.a, transposed=True, scale=lora.scale)
+    # Its gradient arrives already scaled. Without dropout, each layer passes its share on to x.
+    def rule(d_low_rank: Tensor, gradients: Gradients) -> None:
+        _add_gradient(gradients.of_parameter(lora.a), Columns.of(d_low_rank), gradients.saved(seen))
+        if lora.dropout and seen.needs_gradient:
+            gradients.add(seen, product(d_low_rank, lora.a, transposed=False))
+
+    low_rank = product(seen, lora.a, transposed=True, scale=lora.scale)
     record(low_rank, [lora.a], rule)
     return x, low_rank
 
@@ -100,8 +107,9 @@ def _layer(x: Tensor, layer: Layer, term: LowRankTerm | None, lora: Lora | None)
             # The layers fill one tensor between them, each its own columns.
             whole = gradients.take(low_rank.tensor) or new_like(low_rank.tensor)
             gradients.add(low_rank.tensor, whole)
-            back = LowRankTerm(low_rank._replace(tensor=whole), lora.a, low_rank.first)
-            product(dy, b_transposed, transposed=True, scale=lora.scale, into=back.low_rank)
+            share = low_rank._replace(tensor=whole)
+            product(dy, b_transposed, transposed=True, scale=lora.scale, into=share)
+            back = None if lora.dropout else LowRankTerm(share, lora.a, low_rank.first)
             if b_transposed.needs_gradient:
                 _add_gradient(gradients.of_parameter(b_transposed), low_rank, dy)
         gradients.accumulate(

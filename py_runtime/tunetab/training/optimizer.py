@@ -39,6 +39,14 @@ class AdamW:
         )
 
 
+def average_rate(decay: float, step: int) -> float:
+    """How far the EMA moves towards the weights after update `step`, which counts from 1.
+
+    It warms up: with the full decay, a short run's average would stay near the starting weights.
+    """
+    return 1 - min(decay, (1 + step) / (10 + step))
+
+
 class OptimizerState:
     def __init__(self, adapter: Adapter) -> None:
         self.memory = Allocation(adapter.device)

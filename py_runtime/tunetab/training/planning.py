@@ -9,11 +9,12 @@ from tunetab.formats.peft import LoraWeights
 from tunetab.gpu.device import AdapterInfo, describe_bytes
 from tunetab.graph.autograd import taping
 from tunetab.graph.memory import MemoryPlan, plan_memory
-from tunetab.graph.tensor import round_up
-from tunetab.graph.trace import Trace, tracing
+from tunetab.graph.tensor import Variable, round_up
+from tunetab.graph.trace import Trace, declare_input, tracing
 from tunetab.models.decoder import Decoder
 from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
+from tunetab.ops.dropout import Dropout
 from tunetab.ops.reduce import tally
 from tunetab.training.objective import Loss, Objective, SupervisedFineTuning
 from tunetab.training.optimizer import MAX_TOTALS, OptimizerState
@@ -49,20 +50,28 @@ class Planner:
         objective: Objective | None = None,
         *,
         half_products: bool = False,
+        dropout: float = 0.0,
+        averaging: bool = False,
     ) -> None:
         self.adapter = Adapter(model, weights)
+        self.average = Adapter(model, weights) if averaging else None
+        self.dropout = dropout
         self.state = OptimizerState(self.adapter)
-        self.decoder = Decoder(model, self.adapter)
+        self.decoder = Decoder(model, self.adapter, Variable("adapter_scale"))
         self.objective = objective or SupervisedFineTuning()
         self.half_products = half_products
+        adapters = [self.adapter, self.average] if self.average else [self.adapter]
+        self.allocations = [self.state.memory, *(adapter.memory for adapter in adapters)]
 
     def _tracing(self) -> AbstractContextManager[Trace]:
         return tracing(self.decoder.model.device.adapter, half_products=self.half_products)
 
     def trace_loss(self, rows: int) -> Trace:
+        """Of the run's result: with no dropout, and with the EMA if there is one."""
+        decoder = replace(self.decoder, adapter=self.average or self.adapter)
         with self._tracing() as trace:
             batch = TracedBatch.declare(rows)
-            state = self.objective.forward(self.decoder, batch)
+            state = self.objective.forward(decoder, batch)
             self._tally(self.objective.compute_loss(state, batch))
         return trace
 
@@ -70,6 +79,9 @@ class Planner:
         decoder = replace(self.decoder, recomputed_blocks=recomputed_blocks)
         with self._tracing() as trace:
             batch = TracedBatch.declare(rows)
+            if self.dropout:
+                keys = declare_input("dropout_keys", batch.layout.tokens.rows, 1, "u32")
+                decoder = replace(decoder, dropout=Dropout(self.dropout, keys))
             with taping() as tape:
                 state = self.objective.forward(decoder, batch)
                 loss = self.objective.compute_loss(state, batch)
@@ -79,7 +91,7 @@ class Planner:
                 gradients.add(tensor, gradient)
             gradients.propagate(tape)
         memory = plan_memory(trace)
-        held = decoder.model.memory.size + self.state.memory.size + self.adapter.memory.size
+        held = decoder.model.memory.size + sum(memory.size for memory in self.allocations)
         return TrainingPlan(
             rows, recomputed_blocks, held + memory.size, memory, list(loss.components)
         )

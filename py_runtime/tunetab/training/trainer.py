@@ -1,7 +1,6 @@
 """Trains a LoRA adapter on a loaded model, one update at a time."""
 
 import math
-import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
@@ -15,11 +14,12 @@ from tunetab.graph.allocation import read_tensor, write_tensor
 from tunetab.graph.program import Inputs, Program, Variables
 from tunetab.graph.trace import tracing
 from tunetab.models.layout import Ids
-from tunetab.models.lora import check_lora
+from tunetab.models.lora import Adapter, check_lora
 from tunetab.models.model import Model
-from tunetab.ops.adamw import clip_and_update
+from tunetab.ops.adamw import clip_and_update, update_average
+from tunetab.training.dropout import dropout_keys
 from tunetab.training.objective import Objective
-from tunetab.training.optimizer import MAX_TOTALS, AdamW
+from tunetab.training.optimizer import MAX_TOTALS, AdamW, average_rate
 from tunetab.training.packing import PackedBatch, Sample, pack
 from tunetab.training.planning import Planner, TrainingPlan
 
@@ -59,8 +59,15 @@ class Trainer:
         weights: LoraWeights,
         optimizer: AdamW,
         objective: Objective | None,
+        *,
         dtype: Precision,
+        dropout: float,
+        seed: int,
+        ema_decay: float | None,
     ) -> None:
+        for name, value in {"dropout": dropout, "ema_decay": ema_decay or 0}.items():
+            if not 0 <= value < 1:
+                raise TunetabError(f"{name} must be from 0 to under 1, not {value}.")
         if dtype not in get_args(Precision):
             raise TunetabError(f"dtype must be 'f32' or 'f16', not {dtype!r}.")
         if dtype == "f16" and not model.device.adapter.half_matrices:
@@ -71,16 +78,29 @@ class Trainer:
         self.model = model
         self.device = model.device
         self.optimizer = optimizer
-        self._planner = Planner(model, weights, objective, half_products=dtype == "f16")
+        self._seed, self._ema_decay = seed, ema_decay
+        self._planner = Planner(
+            model,
+            weights,
+            objective,
+            half_products=dtype == "f16",
+            dropout=dropout,
+            averaging=ema_decay is not None,
+        )
         self.objective = self._planner.objective
         self.adapter = self._planner.adapter
+        self._average = self._planner.average
         self._state = self._planner.state
         # Counts the updates that are queued too.
         self.step_count = 0
         self._programs: list[Program] = []
         self._evaluation: Program | None = None
         self._failures = 0
-        self._idle_since = 0.0
+
+    @property
+    def result_adapter(self) -> Adapter:
+        """What evaluation, samples and exports use: the EMA, if there is one."""
+        return self._average or self.adapter
 
     @classmethod
     async def create(
@@ -95,16 +115,29 @@ class Trainer:
         recompute: bool | None = None,
         memory_limit: int | None = None,
         dtype: Precision = "f32",
+        dropout: float = 0.0,
+        seed: int = 0,
+        ema_decay: float | None = None,
     ) -> "Trainer":
         """Starts from `weights`, which say what is trained.
 
         `max_length` and `max_batch_tokens` are the most tokens in a sample and in a batch. The
         plan stays within `memory_limit` bytes, and decides on recomputation unless told.
         With `dtype` f16, large products round their operands to it; all else stays f32.
+        `dropout` acts on the adapter's inputs, with masks that follow from `seed` and the step.
         """
         if max_length < 1:
             raise TunetabError(f"max_length must be at least 1, not {max_length}.")
-        trainer = cls(model, weights, optimizer or AdamW(), objective, dtype)
+        trainer = cls(
+            model,
+            weights,
+            optimizer or AdamW(),
+            objective,
+            dtype=dtype,
+            dropout=dropout,
+            seed=seed,
+            ema_decay=ema_decay,
+        )
         plans = trainer._planner.fitting_plans(
             max_length=max_length,
             max_batch_tokens=max_batch_tokens,
@@ -121,16 +154,20 @@ class Trainer:
                 trainer.dispose()
                 raise
             else:
-                trainer.adapter.write(weights.pairs)
+                for adapter in {trainer.adapter, trainer.result_adapter}:
+                    adapter.write(weights.pairs)
                 return trainer
 
     async def _load(self) -> None:
-        await self.adapter.memory.allocate()
-        await self._state.memory.allocate()
+        for memory in self._planner.allocations:
+            await memory.allocate()
         self.micro_batch = await Program.load(self.device, self.plan.memory)
         self._programs.append(self.micro_batch)
         with tracing(self.device.adapter) as trace:
             clip_and_update(self._state.banks, self._state.totals, self._state.verdict)
+            if self._average:
+                for bank, average in zip(self.adapter.banks, self._average.banks, strict=True):
+                    update_average(bank, average, self._state.verdict)
         self._update = await Program.load(self.device, trace)
         self._programs.append(self._update)
 
@@ -150,23 +187,30 @@ class Trainer:
         return await self.submit([[Sample(input_ids, target_ids, supervised_count)]])
 
     def submit(
-        self, batches: Sequence[Sequence[Sample]], *, lr: float | None = None
+        self,
+        batches: Sequence[Sequence[Sample]],
+        *,
+        lr: float | None = None,
+        strengths: Sequence[float] | None = None,
     ) -> Awaitable[StepResult]:
         """Queues one update over all the batches. Submit the next before awaiting this one.
 
+        `strengths` has a factor on the adapter's scale for each batch; the default is 1.
         If the loss or the gradient is not finite, awaiting raises; that update and those queued
         behind it have then changed nothing.
         """
         optimizer = self.optimizer if lr is None else replace(self.optimizer, lr=lr)
-        submitted, failures = time.perf_counter(), self._failures
+        failures = self._failures
         try:
-            packed = self._queue(self.micro_batch, batches)
+            packed = self._queue(self.micro_batch, batches, strengths)
         except BaseException:
             self.objective.cleanup()
             raise
         self.step_count = step = self.step_count + 1
-        self.adapter.version += 1
-        self._update.run({}, optimizer.variables(step))
+        for adapter in {self.adapter, self.result_adapter}:
+            adapter.version += 1
+        rate = average_rate(self._ema_decay or 0, step)
+        self._update.run({}, optimizer.variables(step) | {"average_rate": rate})
         pending_totals = read_tensor(self.device, self._state.totals)
         pending_verdict = read_tensor(self.device, self._state.verdict)
         tokens = sum(batch.rows for batch in packed)
@@ -177,7 +221,6 @@ class Trainer:
                 (verdict,) = await pending_verdict
                 if verdict.view(np.uint32)[2]:
                     raise self._halted(step, failures)
-                self._measure_pace(submitted, tokens)
                 named = dict(zip(self.plan.components, components, strict=False))
                 return StepResult(
                     step=step,
@@ -194,26 +237,43 @@ class Trainer:
         return _PendingStep(finish)
 
     def prepare(
-        self, batches: Sequence[Sequence[Sample]]
+        self, batches: Sequence[Sequence[Sample]], strengths: Sequence[float] | None = None
     ) -> list[tuple[PackedBatch, Inputs, Variables]]:
         """Each micro-batch of an update, with what a run of `micro_batch` takes for it."""
-        packed = [
-            part for batch in batches for part in pack(batch, self.plan.rows, self.model.config)
-        ]
+        packed, scales = [], []
+        for batch, strength in zip(batches, strengths or [1.0] * len(batches), strict=True):
+            parts = pack(batch, self.plan.rows, self.model.config)
+            packed += parts
+            scales += [strength * self.adapter.scale] * len(parts)
         if not any(batch.supervised for batch in packed):
             raise TunetabError("No token of the batch carries loss.")
         return [
             (
                 batch,
-                {**batch.inputs, **self.objective.prepare_batch(batch, packed)},
-                batch.variables,
+                {
+                    **batch.inputs,
+                    **self._dropout(batch),
+                    **self.objective.prepare_batch(batch, packed),
+                },
+                {**batch.variables, "adapter_scale": scale},
             )
-            for batch in packed
+            for batch, scale in zip(packed, scales, strict=True)
         ]
 
-    def _queue(self, program: Program, batches: Sequence[Sequence[Sample]]) -> list[PackedBatch]:
+    def _dropout(self, batch: PackedBatch) -> Inputs:
+        if not self._planner.dropout:
+            return {}
+        step = self.step_count + 1
+        return {"dropout_keys": dropout_keys(batch.samples, seed=self._seed, step=step)}
+
+    def _queue(
+        self,
+        program: Program,
+        batches: Sequence[Sequence[Sample]],
+        strengths: Sequence[float] | None = None,
+    ) -> list[PackedBatch]:
         # All are prepared before any runs, so that a bad sample leaves no partial gradient.
-        runs = self.prepare(batches)
+        runs = self.prepare(batches, strengths)
         write_tensor(self.device, self._state.totals, np.zeros(MAX_TOTALS))
         for _, inputs, variables in runs:
             program.run(inputs, variables)
@@ -229,16 +289,8 @@ class Trainer:
             "A lower learning rate may help."
         )
 
-    def _measure_pace(self, submitted: float, tokens: int) -> None:
-        now = time.perf_counter()
-        seconds = now - max(submitted, self._idle_since)
-        self._idle_since = now
-        # A result collected late looks instant, so the estimate rises only in steps.
-        measured = self.micro_batch.work * tokens / self.plan.rows / max(seconds, 1e-3)
-        self.device.pace = min(measured, 4 * self.device.pace)
-
     async def evaluate(self, samples: Sequence[Sample]) -> float:
-        """The objective's loss over the samples, with no update."""
+        """The objective's loss over the samples under `result_adapter`, with no update."""
         if self._evaluation is None:
             trace = self._planner.trace_loss(self.plan.rows)
             self._evaluation = await Program.load(self.device, trace, sharing=self.micro_batch)
@@ -252,10 +304,12 @@ class Trainer:
             raise TunetabError("The loss is not finite.")
         return loss
 
-    async def gradients(self, batches: Sequence[Sequence[Sample]]) -> Pairs:
+    async def gradients(
+        self, batches: Sequence[Sequence[Sample]], *, strengths: Sequence[float] | None = None
+    ) -> Pairs:
         """The gradient that an update over these batches would use, before clipping."""
         try:
-            self._queue(self.micro_batch, batches)
+            self._queue(self.micro_batch, batches, strengths)
             return await self.adapter.read_banks(self._state.gradients)
         finally:
             for bank in self._state.gradients:
@@ -272,6 +326,7 @@ class Trainer:
             adapter=await self.adapter.read(),
             first_moments=await self.adapter.read_banks(self._state.first_moments),
             second_moments=await self.adapter.read_banks(self._state.second_moments),
+            average=(await self._average.read()).pairs if self._average else None,
         )
 
     def restore_checkpoint(self, checkpoint: Checkpoint) -> None:
@@ -293,13 +348,15 @@ class Trainer:
                 )
         check_lora(self.model.config, saved)
         adapter.write(saved.pairs)
+        if self._average:
+            self._average.write(checkpoint.result.pairs)
         adapter.write_banks(self._state.first_moments, checkpoint.first_moments)
         adapter.write_banks(self._state.second_moments, checkpoint.second_moments)
         self.step_count = checkpoint.step
 
     async def export_adapter(self) -> dict[str, bytes]:
         """The files of a PEFT adapter folder, by name."""
-        weights = await self.adapter.read()
+        weights = await self.result_adapter.read()
         return write_peft(weights, base_model=self.model.name, nested=self.model.nested)
 
     def dispose(self) -> None:
@@ -307,5 +364,5 @@ class Trainer:
         for program in self._programs:
             program.dispose()
         self._programs = []
-        self._state.memory.dispose()
-        self.adapter.dispose()
+        for memory in self._planner.allocations:
+            memory.dispose()
