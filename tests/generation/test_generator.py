@@ -93,6 +93,20 @@ async def test_sampling_parameters_reach_the_loop(tiny):
         assert token == (negative + 3 * (own - negative)).argmax()
 
 
+@on_device
+async def test_the_models_own_probabilities_are_reported_whatever_the_samplers(tiny):
+    logits = np.float64(tiny.logits([7]))
+    expected = np.sort(np.exp(logits) / np.exp(logits).sum())[::-1][:4]
+    asked = {"n_predict": 1, "n_probs": 4, "post_sampling_probs": False}
+    async with generating(tiny) as generator:
+        for params in [
+            {"temperature": 0},
+            {"temperature": 2, "top_k": 2, "grammar": 'root ::= "x"'},
+        ]:
+            (token,) = (await generator.complete([7], asked | params)).completion_probabilities
+            assert_close([prob.prob for prob in token.probs], expected, 1e-4)
+
+
 def pieces_of(tiny, data, *, then=(), cancelled=False, **params):
     """What an answer makes of one token for each byte."""
     by_bytes = {tiny.chat.tokenizer.token_bytes(n): n for n in range(320)}

@@ -39,7 +39,10 @@ def read_request(
     config, n_ctx = context.model.config, context.n_ctx
     if not isinstance(prefix, Snapshot | None):
         raise TunetabError(f"A prefix is a Snapshot, not {type(prefix).__name__}.")
-    ids = prompt_ids(prompt, chat, config, n_ctx=n_ctx, after=prefix.tokens if prefix else ())
+    after = prefix.tokens if prefix else ()
+    ids = prompt_ids(
+        prompt, chat, config, n_ctx=n_ctx, after=after, thinking=params.enable_thinking
+    )
     prompts = [ids]
     if (negative := negative_ids(unwrapped(prompt), ids, params, chat)) is not None:
         if context.options.n_parallel < 2:

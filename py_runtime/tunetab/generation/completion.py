@@ -30,6 +30,8 @@ class CompletionParams(Settings, frozen=True, kw_only=True):
     stop: tuple[Text, ...] = ()
     seed: Annotated[int, Meta(ge=-1)] = -1  # -1: random
     n_probs: Annotated[int, Meta(ge=0)] = 0
+    post_sampling_probs: bool = True  # False: `n_probs` reports the model's own softmax
+    enable_thinking: bool = False  # for the chat template, when the prompt is messages
 
     grammar: str = ""  # GBNF
     json_schema: dict[str, Any] | None = None

@@ -22,7 +22,13 @@ def unwrapped(prompt: Prompt) -> str | Sequence[int] | Messages:
 
 
 def prompt_ids(
-    prompt: Prompt, chat: ChatFormat, config: ModelConfig, *, n_ctx: int, after: Sequence[int] = ()
+    prompt: Prompt,
+    chat: ChatFormat,
+    config: ModelConfig,
+    *,
+    n_ctx: int,
+    after: Sequence[int] = (),
+    thinking: bool = False,
 ) -> list[int]:
     """Text and ids are taken as they are, and follow `after`. Messages are a whole conversation."""
     prompt = unwrapped(prompt)
@@ -33,7 +39,7 @@ def prompt_ids(
     elif messages := [dict(item) for item in prompt if isinstance(item, Mapping)]:
         if len(messages) != len(prompt):
             raise TunetabError("A prompt is text, messages or token ids, and not a mixture.")
-        ids = chat.prompt_ids(messages)
+        ids = chat.prompt_ids(messages, thinking=thinking)
     else:
         ids = [*after, *token_ids(prompt, config.vocab_size)]
     if not ids:

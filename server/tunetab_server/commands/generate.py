@@ -84,7 +84,8 @@ async def _generate(args: argparse.Namespace) -> None:
     turns = {"system": args.system, "user": args.prompt}
     messages = [{"role": role, "content": text} for role, text in turns.items() if text is not None]
     prompt = args.prompt if args.raw else messages
-    ids = prompt_ids(prompt, chat, config, n_ctx=args.n_ctx or config.max_positions)
+    most = args.n_ctx or config.max_positions
+    ids = prompt_ids(prompt, chat, config, n_ctx=most, thinking=params.enable_thinking)
     Sampler(params, Lexicon(chat, config.vocab_size), ids)  # refuses a bad grammar or bias now
     negative = negative_ids(prompt, ids, params, chat)
     room = DEFAULT_CONTEXT if params.n_predict == -1 else params.n_predict

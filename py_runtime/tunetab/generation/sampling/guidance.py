@@ -25,4 +25,4 @@ def negative_ids(
     if not asked:
         raise TunetabError("guidance_scale needs a user message for negative_prompt to replace.")
     asked[-1]["content"] = params.negative_prompt
-    return chat.prompt_ids(messages)
+    return chat.prompt_ids(messages, thinking=params.enable_thinking)

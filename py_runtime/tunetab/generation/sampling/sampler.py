@@ -86,7 +86,8 @@ class Sampler:
     @property
     def reports_softmax(self) -> bool:
         """Whether `n_probs` is about the model's own logits. See `softmax`."""
-        return self.params.temperature < 0 and self.params.n_probs > 0
+        params = self.params
+        return params.n_probs > 0 and (params.temperature < 0 or not params.post_sampling_probs)
 
     def selection(self, row: int, negative_row: int, *, drawing: bool = True) -> Selection:
         """What to ask of the GPU, for it to draw or to list candidates."""
@@ -175,7 +176,7 @@ class Sampler:
         surprise = None
         if params.mirostat:
             surprise = -math.log2(filters.probabilities(candidates, temperature, place + 1)[place])
-        probs = self._report(candidates) if params.n_probs else None
+        probs = self._report(candidates, temperature) if params.n_probs else None
         return Choice(int(candidates.ids[place]), probs, surprise)
 
     def _narrow(self, candidates: Candidates) -> Candidates:
@@ -195,8 +196,8 @@ class Sampler:
     def _certain(self, token: int) -> Choice:
         return Choice(token, [self._token_prob(token, 1.0)] if self.params.n_probs else None)
 
-    def _report(self, candidates: Candidates) -> list[TokenProb]:
-        probs = filters.probabilities(candidates, self._temperature, self.params.n_probs)
+    def _report(self, candidates: Candidates, temperature: float = 1.0) -> list[TokenProb]:
+        probs = filters.probabilities(candidates, temperature, self.params.n_probs)
         return list(map(self._token_prob, candidates.ids.tolist(), probs.tolist()))
 
     def _token_prob(self, token: int, prob: float) -> TokenProb:
