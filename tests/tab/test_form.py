@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from tunetab.tab.export import folder_name, usage
 from tunetab.tab.settings import FULL, SHORT, read_form
-from tunetab.training.job import DEFAULT_RANK, Process
+from tunetab.training.job import DEFAULT_RANK, Process, with_settings
 
 
 def test_the_full_preset_is_the_default_job():
     process, problems = read_form(FULL, software=False)
-    assert (process.train, process.save, problems) == (Process().train, Process().save, {})
+    default = with_settings(Process(), {"train.epochs": 3})
+    assert (process.train, process.save, problems) == (default.train, default.save, {})
     assert process.network.linear == DEFAULT_RANK
 
 

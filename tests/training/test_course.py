@@ -46,7 +46,11 @@ def test_schedules_equal_those_of_transformers(name, warmup):
 @pytest.mark.parametrize(
     ("examples", "settings", "steps"),
     [
-        (7, {"batch_size": 2}, 12),
+        (7, {"batch_size": 2, "epochs": 3}, 12),
+        (50, {}, 8 * 13),
+        (200, {}, 3 * 50),
+        (2000, {}, 2 * 500),
+        (5000, {}, 1250),
         (7, {"batch_size": 2, "gradient_accumulation": 2, "epochs": 1}, 2),
         (7, {"batch_size": 2, "epochs": 0.3}, 2),
         (50, {"batch_size": 1, "epochs": 1.1}, 55),

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tunetab.errors import TunetabError
-from tunetab.formats.settings import flatten
+from tunetab.formats.settings import describe, flatten
 from tunetab.training.job import (
     Process,
     TrainSettings,
@@ -63,10 +63,9 @@ def test_a_written_job_reads_back():
         ("train: {lr: 1}", "belongs in the list under config.process"),
         ("config: {process: []}", "one process, not 0"),
         ("config: {process: {train: {}}}", "config.process must be a list"),
-        ("config: {process: [{type: sd_trainer}]}", "sd_trainer.*text_trainer"),
+        ("config: {process: [{type: sd_trainer}]}", "sd_trainer.*for image models"),
         ("config: {process: [{train: {lr: 1, lr: 2}}]}", "lr appears twice"),
         ("config: {process: [{train: {step: 1}}]}", r"mean config.process\[0\].train.steps"),
-        ("config: {process: [{datasets: [{}, {}]}]}", "2 files"),
         ("config: {process: [{datasets: [{resolution: [512]}]}]}", "resolution is for image"),
     ],
 )
@@ -160,9 +159,9 @@ def test_bad_values_are_named(key, value):
         ("train.weight_decay", "Did you mean train.optimizer_params.weight_decay?"),
         ("network.alpha", "Did you mean network.linear_alpha?"),
         ("network.rank", "is called network.linear"),
-        ("save.zzz", "save has: save_every, max_step_saves_to_keep"),
+        ("save.zzz", "save has: dtype, save_every, max_step_saves_to_keep"),
         ("train.lr.x", "Unknown setting"),
-        ("train.ema_config", "not supported yet"),
+        ("sample.width", "is for image models"),
     ],
 )
 def test_unknown_keys_get_advice(key, advice):
@@ -178,6 +177,6 @@ def test_settings_made_in_python_are_checked_too():
 
 
 def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text(encoding="utf-8")
-    keys = [key for key, _ in flatten(Process())]
-    assert [key for key in keys if not re.search(rf"`{key}[`\[]", manual)] == []
+    manual = (Path(__file__).parents[2] / "docs" / "jobs.md").read_text(encoding="utf-8")
+    keys = [setting.key for setting in describe(Process) if ".columns." not in setting.key]
+    assert [key for key in keys if f"`{key}`" not in manual] == []

@@ -32,7 +32,7 @@ from tunetab.training.packing import Sample
 from tunetab.training.run import TrainingRun
 from tunetab.training.sft import train_sft
 
-SMALL = {"train.batch_size": 2, "train.lr": 0.01}
+SMALL = {"train.epochs": 3, "train.batch_size": 2, "train.lr": 0.01}
 # Three epochs of four steps.
 WARMED = {"train.lr_scheduler": "cosine", "train.warmup_steps": 3}
 

@@ -3,14 +3,35 @@
 import difflib
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, ClassVar, TypeVar
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import inspect
 
 from tunetab.errors import TunetabError
+
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_OTHER_SPELLINGS = {
+    "float32": "f32",
+    "fp32": "f32",
+    "float16": "f16",
+    "fp16": "f16",
+    "bfloat16": "bf16",
+}
+_GROUPED_DIGITS = re.compile(r"\d{1,3}\.\d{3}")
+
+
+class Unquoted(str):
+    """Text that is read by the type of its setting, as on a command line."""
+
+
+def about(title: str, description: str) -> msgspec.Meta:
+    """What a form and the manual say of a setting."""
+    return msgspec.Meta(title=title, description=description)
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -18,10 +39,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     # Keys that other tools have in this section, each with why it is refused here.
     refused_keys: ClassVar[Mapping[str, str]] = {}
+    # Likewise their values, by (key, value).
+    refused_values: ClassVar[Mapping[tuple[str, str], str]] = {}
 
     def __post_init__(self) -> None:
-        for field in msgspec.structs.fields(self):
-            _convert(getattr(self, field.name), field.type, field.name, strict=True)
+        for name, annotation in _annotations(type(self)).items():
+            _convert(getattr(self, name), annotation, name, strict=True)
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
@@ -34,6 +57,9 @@ def read_settings(section: type[SettingsT], given: object, *, path: str = "") ->
     if not isinstance(given, Mapping):
         raise TunetabError(f"{path or 'The top level'} must hold keys and values, not {given!r}.")
     annotations = _annotations(section)
+    for (key, refused), reason in section.refused_values.items():
+        if given.get(key) == refused:
+            raise TunetabError(f"{_join(path, key)} cannot be {refused!r}: {reason}.")
     values: dict[str, Any] = {}
     for key, value in given.items():
         if key not in annotations:
@@ -41,13 +67,14 @@ def read_settings(section: type[SettingsT], given: object, *, path: str = "") ->
         where = _join(path, key)
         inner = _inner_section(annotations[key])
         if inner is None:
-            values[key] = _convert(value, annotations[key], where, strict=False)
-        elif inner is annotations[key]:
+            typed = _read_unquoted(value, _info(annotations[key]), where)
+            values[key] = _convert(typed, annotations[key], where, strict=False)
+        elif not _is_list(annotations[key]):
             values[key] = read_settings(inner, value, path=where)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, list | tuple | None):
             values[key] = tuple(
                 read_settings(inner, item, path=f"{where}[{index}]")
-                for index, item in enumerate(value)
+                for index, item in enumerate(value or ())
             )
         else:
             raise TunetabError(f"{where} must be a list, not {value!r}.")
@@ -74,6 +101,28 @@ def flatten(settings: Settings, path: str = "") -> Iterator[tuple[str, Any]]:
             yield _join(path, key), value
 
 
+class Described(NamedTuple):
+    key: str  # a dotted path, with [0] for the items of a list of sections
+    title: str
+    description: str
+    type: inspect.Type
+    default: Any
+
+
+def describe(section: type[Settings], path: str = "") -> Iterator[Described]:
+    """Every setting that holds a value, in the schema's order."""
+    for field in msgspec.structs.fields(section):
+        key = _join(path, field.name)
+        if inner := _inner_section(field.type):
+            yield from describe(inner, f"{key}[0]" if _is_list(field.type) else key)
+            continue
+        words = getattr(inspect.type_info(field.type), "extra_json_schema", None) or {}
+        default = field.default if field.default_factory is msgspec.NODEFAULT else {}
+        yield Described(
+            key, words.get("title", ""), words.get("description", ""), _info(field.type), default
+        )
+
+
 def _assign(section: type[Settings], tree: Any, key: str, value: object, path: str) -> None:
     name, _, rest = key.partition(".")
     annotation = _annotations(section).get(name)
@@ -81,56 +130,82 @@ def _assign(section: type[Settings], tree: Any, key: str, value: object, path: s
         raise _unknown_key(section, key, path)
     inner = _inner_section(annotation)
     if not rest:
-        tree[name] = _read_text(value, annotation) if isinstance(value, str) else value
+        tree[name] = Unquoted(value) if isinstance(value, str) else value
         if inner is not None:  # a whole section, into which a later change may reach
-            checked = read_settings(section, {name: tree[name]}, path=path)
+            whole = _read_scalar_or_json(value) if isinstance(value, str) else value
+            checked = read_settings(section, {name: whole}, path=path)
             tree[name] = msgspec.to_builtins(getattr(checked, name))
     elif inner is None:
         raise _unknown_key(section, key, path)
-    elif inner is annotation:
+    elif not _is_list(annotation):
         _assign(inner, tree[name], rest, value, _join(path, name))
     else:
         index, _, rest = rest.partition(".")
         items = tree[name] = list(tree[name]) or [msgspec.to_builtins(inner())]
+        if index == str(len(items)):
+            items.append(msgspec.to_builtins(inner()))
         if not index.isdecimal() or int(index) >= len(items):
             raise TunetabError(f"{_join(path, name)} has no item {index!r}; the first is [0].")
         _assign(inner, items[int(index)], rest, value, f"{_join(path, name)}[{index}]")
 
 
-def _read_text(text: str, annotation: Any) -> object:
-    info = inspect.type_info(annotation)
-    if isinstance(info, inspect.UnionType):
+def _read_unquoted(value: object, info: inspect.Type, key: str) -> object:
+    members = info.types if isinstance(info, inspect.UnionType) else (info,)
+    first = _plain(members[0])
+    if isinstance(value, list | tuple):
+        item = _plain(getattr(first, "item_type", inspect.AnyType()))
+        return [_read_unquoted(each, item, key) for each in value]
+    if isinstance(value, Mapping):
+        item = _plain(getattr(first, "value_type", inspect.AnyType()))
+        return {name: _read_unquoted(each, item, key) for name, each in value.items()}
+    if value is None and isinstance(info, inspect.VarTupleType):  # a heading with no items
+        return []
+    if not isinstance(value, str):
+        return value
+    if isinstance(first, inspect.LiteralType):
+        spelt = _OTHER_SPELLINGS.get(value.lower(), value.lower())
+        if spelt in first.values:
+            return spelt
+    if not isinstance(value, Unquoted):
+        return value
+    if isinstance(info, inspect.UnionType) and info.includes_none:
         # Where text is a value too, "none" may mean something else, as quantize=none does.
-        takes_text = any(isinstance(member, inspect.StrType) for member in info.types)
-        if info.includes_none and text.lower() in (["null"] if takes_text else ["null", "none"]):
+        takes_text = any(isinstance(member, inspect.StrType) for member in members)
+        if value.lower() in (["null"] if takes_text else ["null", "none"]):
             return None
-        info = info.types[0]
-    if isinstance(info, inspect.StrType | inspect.LiteralType):
-        return text
-    if not isinstance(info, inspect.VarTupleType | inspect.TupleType):
-        return _read_number_or_json(text)
-    if isinstance(listed := _read_number_or_json(text), list):
+    if isinstance(first, inspect.StrType):
+        return str(value)
+    if isinstance(first, inspect.VarTupleType | inspect.TupleType):
+        return _read_list(str(value), first, key)
+    if isinstance(first, inspect.IntType) and _GROUPED_DIGITS.fullmatch(value):
+        raise TunetabError(f"{key} cannot be {value}: write a whole number without a separator.")
+    return _read_scalar_or_json(value)
+
+
+def _read_list(text: str, info: inspect.Type, key: str) -> object:
+    if isinstance(listed := _read_scalar_or_json(text), list):
         return listed
     # Free text, such as a stop string, may itself hold commas and brackets.
     if isinstance(info, inspect.VarTupleType) and info.item_type == inspect.StrType(min_length=1):
-        return [text]
-    return [_read_number_or_json(item.strip(" '\"")) for item in text.strip("[]()").split(",")]
+        return [str(text)]
+    items = [Unquoted(item.strip(" '\"")) for item in text.strip("[]()").split(",")]
+    return _read_unquoted(items, info, key)
 
 
-def _read_number_or_json(text: str) -> object:
+def _read_scalar_or_json(text: str) -> object:
     """What is neither stays text, for `_convert` to accept or to name in its error."""
-    for read in (json.loads, float):
+    for read in (int, float, json.loads):
         with suppress(ValueError):
             return read(text)
-    return text
+    return _TRUTH.get(text.lower(), str(text))
 
 
 def _convert(value: object, annotation: Any, key: str, *, strict: bool) -> Any:
-    # Lax conversion also reads numbers that arrive as text: YAML takes 1e-4 for a string.
+    # Lax conversion also reads numbers that arrive in quotes.
     try:
         converted = msgspec.convert(value, annotation, strict=strict)
     except msgspec.ValidationError as error:
-        info = inspect.type_info(annotation)
+        info = _info(annotation)
         reason = str(error).replace("`", "").replace("Expected", "expected")
         if isinstance(info, inspect.LiteralType):
             reason = "expected " + " or ".join(map(str, info.values))
@@ -164,24 +239,39 @@ def _initials(name: str) -> str:
 
 def _leaf_keys(section: type[Settings]) -> Iterator[str]:
     for name, annotation in _annotations(section).items():
-        if (inner := _inner_section(annotation)) and inner is annotation:
+        if (inner := _inner_section(annotation)) and not _is_list(annotation):
             yield from (f"{name}.{key}" for key in _leaf_keys(inner))
         else:
             yield name
 
 
+@cache
 def _annotations(section: type[Settings]) -> dict[str, Any]:
     return {field.name: field.type for field in msgspec.structs.fields(section)}
 
 
 def _inner_section(annotation: Any) -> type[Settings] | None:
     """The section that a field holds, alone or in a list."""
-    info = inspect.type_info(annotation)
+    info = _info(annotation)
     if isinstance(info, inspect.VarTupleType):
         info = info.item_type
     if isinstance(info, inspect.StructType) and issubclass(info.cls, Settings):
         return info.cls
     return None
+
+
+def _is_list(annotation: Any) -> bool:
+    return isinstance(_info(annotation), inspect.VarTupleType)
+
+
+@cache
+def _info(annotation: Any) -> inspect.Type:
+    return _plain(inspect.type_info(annotation))
+
+
+def _plain(info: inspect.Type) -> inspect.Type:
+    """Without its title and description."""
+    return info.type if isinstance(info, inspect.Metadata) else info
 
 
 def _join(path: str, key: str) -> str:

@@ -13,7 +13,7 @@ from tunetab.training.job import DEFAULT_RANK, Process, TrainSettings, with_sett
 
 _DEFAULTS = TrainSettings()
 FULL = FormSettings(
-    duration=f"{_DEFAULTS.epochs:g}",
+    duration="3",
     unit="epochs",
     learning_rate=f"{_DEFAULTS.lr:g}",
     rank=str(DEFAULT_RANK),

@@ -14,6 +14,9 @@ from tunetab.training.packing import Sample
 # Independent random streams under one seed.
 _SHUFFLE, _SPLIT = range(2)
 
+_USUAL_EPOCHS, _MOST_EPOCHS = 3, 8
+_ENOUGH_STEPS, _PLENTY_OF_STEPS = 100, 1000
+
 
 def _permutation(count: int, *seed: int) -> list[int]:
     # Only RandomState's stream is frozen across numpy versions, and a resume may cross them.
@@ -27,8 +30,17 @@ def steps_per_epoch(examples: int, settings: TrainSettings) -> int:
 def count_steps(examples: int, settings: TrainSettings) -> int:
     if settings.steps is not None:
         return settings.steps
+    per_epoch = steps_per_epoch(examples, settings)
+    epochs = _default_epochs(per_epoch) if settings.epochs is None else settings.epochs
     # Rounded first, because 1.1 * 50 is a little over 55.
-    return math.ceil(round(settings.epochs * steps_per_epoch(examples, settings), 9))
+    return math.ceil(round(epochs * per_epoch, 9))
+
+
+def _default_epochs(per_epoch: int) -> int:
+    """A few rows need more passes to be learnt at all, and thousands gain little from a second."""
+    enough = min(_MOST_EPOCHS, math.ceil(_ENOUGH_STEPS / max(per_epoch, 1)))
+    affordable = min(_USUAL_EPOCHS, _PLENTY_OF_STEPS // max(per_epoch, 1))
+    return max(enough, affordable)
 
 
 class Batches:

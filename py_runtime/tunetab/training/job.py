@@ -1,17 +1,18 @@
 """The settings of a training job, and its file in YAML or JSON. Everything has a default."""
 
-import json
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, ClassVar, Literal
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
-import yaml
 from msgspec import Meta
+from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
 from tunetab.formats.quantization.settings import Quantization
-from tunetab.formats.settings import Settings, read_settings
+from tunetab.formats.settings import Settings, about, read_settings
 from tunetab.formats.settings import with_settings as with_settings  # noqa: PLC0414
+from tunetab.formats.settings_file import parse_settings_file, write_settings_file
 from tunetab.text.columns import Columns
 from tunetab.training.trainer import Precision
 
@@ -23,79 +24,192 @@ DEFAULT_ALPHA = 32.0
 
 Positive = Annotated[int, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=0)]
+Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 Amount = Annotated[float, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Strength = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Name = Annotated[str, Meta(min_length=1)]
 Scheduler = Literal["constant", "linear", "cosine"]
 
+_DEVICE = re.compile(r"auto|cpu|mps|(gpu|cuda)(:\d+)?")
+_FOR_IMAGES = "is for image models, and Tunetab trains text models"
 
-def _refusals(*, later: str = "", images: str = "") -> dict[str, str]:
-    return {
-        **dict.fromkeys(later.split(), "is not supported yet"),
-        **dict.fromkeys(images.split(), "is for image models, and Tunetab trains text models"),
-    }
+
+def _for_images(keys: str) -> dict[str, str]:
+    return dict.fromkeys(keys.split(), _FOR_IMAGES)
+
+
+def _called(name: str, keys: str) -> dict[str, str]:
+    return dict.fromkeys(keys.split(), f"is called {name} here")
 
 
 class ModelSettings(Quantization, frozen=True, kw_only=True):
-    refused_keys: ClassVar[Mapping[str, str]] = _refusals(images="is_flux is_lumina2")
+    refused_keys: ClassVar[Mapping[str, str]] = _for_images("is_flux is_lumina2")
 
-    name_or_path: Name = DEFAULT_MODEL
+    name_or_path: Annotated[
+        Name, about("Model", "A Hugging Face id, a local folder or a .gguf file.")
+    ] = DEFAULT_MODEL
 
 
 class DatasetSettings(Settings, frozen=True, kw_only=True):
-    refused_keys: ClassVar[Mapping[str, str]] = _refusals(
-        later="mask_min_value default_caption caption_dropout_rate is_reg network_weight",
-        images="mask_path caption_ext shuffle_tokens cache_latents_to_disk resolution",
+    refused_keys: ClassVar[Mapping[str, str]] = _for_images(
+        "mask_path caption_ext shuffle_tokens cache_latents_to_disk resolution"
     )
 
-    folder_path: Name | None = None  # a file, or a folder of them
-    columns: Columns = Columns()
+    folder_path: Annotated[Name | None, about("Data", "A data file, or a folder of them.")] = None
+    validation_path: Annotated[
+        Name | None,
+        about("Validation data", "A file or folder of held-out rows, read as the data is."),
+    ] = None
+    columns: Annotated[Columns, about("Columns", "Which column holds each part of a row.")] = (
+        Columns()
+    )
+    default_caption: Annotated[
+        str, about("System prompt", "The system prompt of rows that have none.")
+    ] = ""
+    caption_dropout_rate: Annotated[
+        Share, about("System prompt dropout", "The chance that a row is seen without it.")
+    ] = 0.0
+    mask_min_value: Annotated[
+        Share, about("Prompt loss weight", "That of an answer's token is 1. 0 trains answers only.")
+    ] = 0.0
+    is_reg: Annotated[
+        bool, about("Replay data", "Mixed in against forgetting, and not counted in epochs.")
+    ] = False
+    network_weight: Annotated[
+        Strength, about("Adapter strength", "The adapter's strength while it runs on this data.")
+    ] = 1.0
 
 
 class NetworkSettings(Settings, frozen=True, kw_only=True):
     """None takes the value from the adapter that the run starts from, or else the default."""
 
-    refused_keys: ClassVar[Mapping[str, str]] = dict.fromkeys(
-        ("r", "rank"), "is called network.linear here"
-    )
+    refused_keys: ClassVar[Mapping[str, str]] = {
+        **_for_images("conv conv_alpha"),
+        **_called("network.linear", "r rank"),
+        **_called("network.modules", "target_modules"),
+    }
 
-    type: Literal["lora"] = "lora"
-    linear: Positive | None = None  # the rank; DEFAULT_RANK
-    linear_alpha: Amount | None = None  # DEFAULT_ALPHA
-    layers: Annotated[tuple[Count, ...], Meta(min_length=1)] | None = None  # all
-    modules: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None  # all
-    pretrained_lora_path: Name | None = None
+    type: Annotated[Literal["lora"], about("Adapter type", "Always lora.")] = "lora"
+    linear: Annotated[
+        Positive | None, about("Rank", f"How much the adapter can learn. Unset, {DEFAULT_RANK}.")
+    ] = None
+    linear_alpha: Annotated[
+        Amount | None,
+        about("Alpha", f"The adapter is scaled by alpha / rank. Unset, {DEFAULT_ALPHA:g}."),
+    ] = None
+    use_rslora: Annotated[
+        bool | None, about("rsLoRA", "Scale by alpha / √rank instead. Unset, off.")
+    ] = None
+    dropout: Annotated[
+        Fraction, about("Dropout", "The share of the adapter's inputs zeroed in training.")
+    ] = 0.0
+    layers: Annotated[
+        Annotated[tuple[Count, ...], Meta(min_length=1)] | None,
+        about("Layers", "The layers to adapt, numbered from 0. Unset, all."),
+    ] = None
+    modules: Annotated[
+        Annotated[tuple[str, ...], Meta(min_length=1)] | None,
+        about("Modules", "The linear modules to adapt, such as q_proj and v_proj. Unset, all."),
+    ] = None
+    pretrained_lora_path: Annotated[
+        Name | None,
+        about("Starting adapter", "A PEFT folder or a checkpoint, whose rank and targets stay."),
+    ] = None
 
 
 class OptimizerSettings(Settings, frozen=True, kw_only=True):
-    weight_decay: Amount = 0.0
-    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
-    eps: Annotated[float, Meta(gt=0)] = 1e-8
+    weight_decay: Annotated[Amount, about("Weight decay", "AdamW's decoupled decay.")] = 0.0
+    betas: Annotated[
+        tuple[Fraction, Fraction], about("Betas", "How slowly AdamW's two moments forget.")
+    ] = (0.9, 0.999)
+    eps: Annotated[float, Meta(gt=0), about("Epsilon", "Added to AdamW's denominator.")] = 1e-8
+
+
+class AverageSettings(Settings, frozen=True, kw_only=True):
+    use_ema: Annotated[
+        bool, about("Average the weights", "Validate, sample and export a moving average (EMA).")
+    ] = False
+    ema_decay: Annotated[
+        Fraction, about("EMA decay", "The share of the average that a step keeps, once warmed up.")
+    ] = 0.99
 
 
 class TrainSettings(Settings, frozen=True, kw_only=True):
-    refused_keys: ClassVar[Mapping[str, str]] = _refusals(
-        later="ema_config",
-        images="bypass_guidance_embedding train_unet train_text_encoder noise_scheduler",
+    refused_keys: ClassVar[Mapping[str, str]] = _for_images(
+        "bypass_guidance_embedding train_unet train_text_encoder noise_scheduler"
     )
 
-    steps: Count | None = None  # None: as many as `epochs` take
-    epochs: Amount = 3.0
-    batch_size: Positive = 4
-    gradient_accumulation: Positive = 1
-    lr: Amount = 5e-4
-    lr_scheduler: Scheduler = "linear"
-    warmup_steps: Count = 0
-    optimizer: Literal["adamw"] = "adamw"
-    optimizer_params: OptimizerSettings = OptimizerSettings()
-    max_grad_norm: Amount = 1.0  # 0 turns clipping off
-    max_length: Annotated[int, Meta(ge=2)] = 2048
-    validation_fraction: Fraction = 0.0
-    shuffle: bool = True
-    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
-    dtype: Precision = "f32"  # of the operands of large products
-    gradient_checkpointing: bool | None = None  # None: the memory plan decides
-    memory_limit_gib: Annotated[float, Meta(gt=0)] | None = None
+    steps: Annotated[
+        Count | None, about("Steps", "Updates to make. Unset, as many as the epochs take.")
+    ] = None
+    epochs: Annotated[
+        Amount | None,
+        about("Epochs", "Passes over the data. Unset, 3; up to 8 for few rows, 1 for very many."),
+    ] = None
+    batch_size: Annotated[Positive, about("Batch size", "Examples in a batch.")] = 4
+    gradient_accumulation: Annotated[
+        Positive, about("Gradient accumulation", "Batches in an update.")
+    ] = 1
+    replay_ratio: Annotated[
+        Amount, about("Replay ratio", "Examples of replay data added for each main example.")
+    ] = 0.25
+    lr: Annotated[Amount, about("Learning rate", "The rate at its peak.")] = 5e-4
+    lr_scheduler: Annotated[
+        Scheduler, about("Schedule", "constant, or linear or cosine down towards 0.")
+    ] = "linear"
+    warmup_steps: Annotated[
+        Count, about("Warm-up steps", "Updates over which the rate rises from 0.")
+    ] = 0
+    optimizer: Annotated[Literal["adamw"], about("Optimiser", "Always adamw.")] = "adamw"
+    optimizer_params: Annotated[OptimizerSettings, about("AdamW", "The optimiser's settings.")] = (
+        OptimizerSettings()
+    )
+    max_grad_norm: Annotated[
+        Amount, about("Gradient clipping", "The gradient's largest norm. 0 turns clipping off.")
+    ] = 1.0
+    ema_config: Annotated[AverageSettings, about("EMA", "A moving average of the adapter.")] = (
+        AverageSettings()
+    )
+    max_length: Annotated[
+        int, Meta(ge=2), about("Max length", "Tokens in an example. Longer ones are cut or split.")
+    ] = 2048
+    validation_fraction: Annotated[
+        Fraction, about("Held-out share", "The share of examples kept back to measure progress.")
+    ] = 0.0
+    validate_every: Annotated[
+        Count | None,
+        about("Validate every", "Steps. Unset, a tenth of the run; 0, at the start and end only."),
+    ] = None
+    early_stopping_patience: Annotated[
+        Count,
+        about(
+            "Early stopping",
+            "Stop after this many validations without progress, and keep the best. 0 is off.",
+        ),
+    ] = 0
+    early_stopping_min_delta: Annotated[
+        Amount, about("Least progress", "The fall in validation loss that counts as progress.")
+    ] = 0.0
+    shuffle: Annotated[
+        bool, about("Shuffle", "A new order each epoch, rather than the files' order.")
+    ] = True
+    seed: Annotated[
+        Seed, about("Seed", "Of the first weights, the order, dropout and the held-out rows.")
+    ] = 0
+    dtype: Annotated[
+        Precision,
+        about("Precision", "f16 rounds the operands of large products, on GPUs that offer it."),
+    ] = "f32"
+    gradient_checkpointing: Annotated[
+        bool | None,
+        about("Recompute", "Save memory by recomputing blocks. Unset, the memory plan decides."),
+    ] = None
+    memory_limit_gib: Annotated[
+        Annotated[float, Meta(gt=0)] | None,
+        about("GPU memory limit", "The most GiB that training takes, base weights included."),
+    ] = None
 
     @property
     def memory_limit(self) -> int | None:
@@ -104,34 +218,91 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
 
 
 class SaveSettings(Settings, frozen=True, kw_only=True):
-    refused_keys: ClassVar[Mapping[str, str]] = _refusals(later="dtype push_to_hub")
+    dtype: Annotated[
+        Literal["f32", "f16", "bf16"],
+        about("Adapter precision", "Of the exported adapter. Checkpoints are always f32."),
+    ] = "f32"
+    save_every: Annotated[
+        Count, about("Save every", "Steps between kept checkpoints. 0 saves only by time.")
+    ] = 0
+    max_step_saves_to_keep: Annotated[
+        Count, about("Saves to keep", "How many of those stay. The best and the last always do.")
+    ] = 4
+    push_to_hub: Annotated[
+        bool, about("Upload to the Hub", "Upload the finished adapter to Hugging Face.")
+    ] = False
+    hf_repo_id: Annotated[Name | None, about("Hub repository", "Where to, as owner/name.")] = None
+    hf_private: Annotated[
+        bool, about("Private repository", "Whether the upload is kept from the public.")
+    ] = True
 
-    save_every: Count = 0  # 0: only by time, at a stop and at the end
-    max_step_saves_to_keep: Count = 4
+
+class SampleSettings(Settings, frozen=True, kw_only=True):
+    refused_keys: ClassVar[Mapping[str, str]] = {
+        **_for_images("width height"),
+        **_called("sample.sample_steps", "max_new_tokens max_tokens n_predict length"),
+    }
+
+    prompts: Annotated[
+        tuple[Name, ...], about("Sample prompts", "Answered before training and along the way.")
+    ] = ()
+    held_out_prompts: Annotated[
+        Count, about("Held-out prompts", "How many held-out rows are answered as well.")
+    ] = 0
+    sample_every: Annotated[
+        Count | None,
+        about("Sample every", "Steps. Unset, a quarter of the run; 0, at the start and end only."),
+    ] = None
+    sample_steps: Annotated[Positive, about("Answer length", "The most tokens in an answer.")] = 96
+    sampler: Annotated[
+        Literal["random", "greedy"],
+        about("Sampler", "random draws as chat does; greedy takes the likeliest token."),
+    ] = "random"
+    seed: Annotated[Seed, about("Sample seed", "Of the draws, the same at every step.")] = 0
+    walk_seed: Annotated[
+        bool, about("A seed for each prompt", "Add the prompt's index to the seed.")
+    ] = False
+    neg: Annotated[str, about("Negative prompt", "What guidance steers away from.")] = ""
+    guidance_scale: Annotated[
+        Strength, about("Guidance scale", "Classifier-free guidance. 1 is off.")
+    ] = 1.0
 
 
 class Process(Settings, frozen=True, kw_only=True):
-    refused_keys: ClassVar[Mapping[str, str]] = _refusals(later="sample device")
+    refused_keys: ClassVar[Mapping[str, str]] = _for_images("trigger_word")
+    refused_values: ClassVar[Mapping[tuple[str, str], str]] = {
+        ("type", "sd_trainer"): f"that {_FOR_IMAGES} (text_trainer)"
+    }
 
-    type: Literal["text_trainer"] = "text_trainer"
-    training_folder: Name = "output"
-    model: ModelSettings = ModelSettings()
-    datasets: tuple[DatasetSettings, ...] = ()
-    network: NetworkSettings = NetworkSettings()
-    train: TrainSettings = TrainSettings()
-    save: SaveSettings = SaveSettings()
+    type: Annotated[Literal["text_trainer"], about("Process type", "Always text_trainer.")] = (
+        "text_trainer"
+    )
+    training_folder: Annotated[
+        Name, about("Output folder", "Where the command line puts the run, under the job's name.")
+    ] = "output"
+    device: Annotated[
+        str, about("Device", "auto, cpu, gpu:N, cuda:N (NVIDIA) or mps (Apple), with N from 0.")
+    ] = "auto"
+    model: Annotated[ModelSettings, about("Model", "The base model.")] = ModelSettings()
+    datasets: Annotated[tuple[DatasetSettings, ...], about("Datasets", "What to train on.")] = ()
+    network: Annotated[NetworkSettings, about("Adapter", "What is trained.")] = NetworkSettings()
+    train: Annotated[TrainSettings, about("Training", "How long and how fast.")] = TrainSettings()
+    save: Annotated[SaveSettings, about("Saving", "Checkpoints and the result.")] = SaveSettings()
+    sample: Annotated[SampleSettings, about("Samples", "Answers that show progress.")] = (
+        SampleSettings()
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.datasets) > 1:
+        if not _DEVICE.fullmatch(self.device):
             raise TunetabError(
-                f"datasets lists {len(self.datasets)} files, and a job trains on one. Join them."
+                f"device cannot be {self.device!r}: expected auto, cpu, gpu:N, cuda:N or mps."
             )
 
 
 class JobConfig(Settings, frozen=True, kw_only=True):
-    name: Name | None = None  # the run's folder inside training_folder
-    process: tuple[Process, ...] = (Process(),)
+    name: Annotated[Name | None, about("Name", "The run's name, and that of its folder.")] = None
+    process: Annotated[tuple[Process, ...], about("Process", "Exactly one.")] = (Process(),)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -144,14 +315,23 @@ class Job(Settings, frozen=True, kw_only=True):
         ("process", *Process.__struct_fields__), "belongs in the list under config.process"
     )
 
-    format_version: Literal[1] = 1
-    job: Literal["train", "extension"] = "train"
-    config: JobConfig = JobConfig()
-    meta: dict[str, Any] | None = None  # the author's own notes
+    format_version: Annotated[Literal[1], about("Format version", "Of this file.")] = 1
+    job: Annotated[Literal["train", "extension"], about("Job type", "Both mean the same.")] = (
+        "train"
+    )
+    config: Annotated[JobConfig, about("Job", "Its name and its process.")] = JobConfig()
+    meta: Annotated[dict[str, Any] | None, about("Notes", "The author's own; not read.")] = None
+
+    @classmethod
+    def of(cls, process: Process, *, name: str | None = None) -> Self:
+        return cls(config=JobConfig(name=name, process=(process,)))
 
     @property
     def process(self) -> Process:
         return self.config.process[0]
+
+    def with_process(self, process: Process) -> Self:
+        return replace(self, config=replace(self.config, process=(process,)))
 
 
 def read_process(given: Mapping[str, object]) -> Process:
@@ -160,17 +340,9 @@ def read_process(given: Mapping[str, object]) -> Process:
 
 def read_job(data: bytes, *, name: str = "job.yaml") -> Job:
     """The file is JSON if its name says so, else YAML."""
-    try:
-        if name.lower().endswith(".json"):
-            given = json.loads(data, object_pairs_hook=_without_repeats)
-        else:
-            given = yaml.load(data, _JobLoader)
-    except (ValueError, yaml.YAMLError) as error:
-        raise TunetabError(f"{name} cannot be read: {' '.join(str(error).split())}") from error
-    if given is None:
-        raise TunetabError(f"{name} is empty.")
-    version = given.get("format_version") if isinstance(given, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    given = parse_settings_file(data, name=name)
+    version = str(given.get("format_version")) if isinstance(given, dict) else ""
+    if version.isdecimal() and int(version) > FORMAT_VERSION:
         raise TunetabError(
             f"{name} has format version {version}, and this Tunetab reads version "
             f"{FORMAT_VERSION}. Update Tunetab."
@@ -181,23 +353,7 @@ def read_job(data: bytes, *, name: str = "job.yaml") -> Job:
         raise TunetabError(f"{name}: {error}") from error
 
 
-def write_job(process: Process) -> bytes:
-    """YAML with every setting spelt out, so that a later change of defaults does not alter it."""
-    job = msgspec.to_builtins(Job(config=JobConfig(process=(process,))))
-    return yaml.safe_dump(job, sort_keys=False, allow_unicode=True).encode()
-
-
-def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Both parsers would let the last of two equal keys win, silently."""
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"the key {key} appears twice in one section")
-        mapping[key] = value
-    return mapping
-
-
-class _JobLoader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _without_repeats((str(key.value), value) for key, value in node.value)
-        return super().construct_mapping(node, deep)
+def write_job(job: Job | Process, *, name: str = "job.yaml") -> bytes:
+    """Every setting is spelt out, so that a later change of defaults does not alter the job."""
+    whole = job if isinstance(job, Job) else Job.of(job)
+    return write_settings_file(msgspec.to_builtins(whole), name=name)

@@ -1,9 +1,11 @@
 """The settings that choose a model's weight types, the same in a job, a command and a request."""
 
+from typing import Annotated
+
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import WeightType
 from tunetab.formats.quantization.quantize import QUANTIZERS
-from tunetab.formats.settings import Settings
+from tunetab.formats.settings import Settings, about
 
 Choice = bool | WeightType | None
 
@@ -11,15 +13,29 @@ _SPELLINGS: dict[str, Choice] = {"true": True, "false": False} | {x: x for x in 
 
 
 class QuantizeKwargs(Settings, frozen=True, kw_only=True):
-    exclude: tuple[str, ...] = ()  # patterns of the tensors to leave as stored
+    exclude: Annotated[
+        tuple[str, ...],
+        about("Left as stored", "Patterns of tensors not to quantise, such as down_proj."),
+    ] = ()
 
 
 class Quantization(Settings, frozen=True, kw_only=True):
     """Each choice is false (as stored), true (the default type) or a type's name, in any case."""
 
-    quantize: bool | str | None = None  # None: by the model's size
-    quantize_te: bool | str | None = None  # of the embedding and the head; None: as the rest
-    quantize_kwargs: QuantizeKwargs = QuantizeKwargs()
+    quantize: Annotated[
+        bool | str | None,
+        about(
+            "Weight format",
+            "false (as stored), true, q8_0, q5_0 or q4_k. Unset, the model's size decides.",
+        ),
+    ] = None
+    quantize_te: Annotated[
+        bool | str | None,
+        about("Embedding format", "That of the embedding and the head. Unset, as the rest."),
+    ] = None
+    quantize_kwargs: Annotated[
+        QuantizeKwargs, about("Exceptions", "Tensors that keep their stored type.")
+    ] = QuantizeKwargs()
 
     def __post_init__(self) -> None:
         super().__post_init__()

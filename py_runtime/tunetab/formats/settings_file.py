@@ -1,0 +1,96 @@
+"""The YAML or JSON file that holds settings, as the nested mappings that `read_settings` takes."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+from tunetab.errors import TunetabError
+from tunetab.formats.settings import Unquoted
+
+_NULL, _MERGE, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
+
+
+def parse_settings_file(data: bytes, *, name: str) -> object:
+    """The file is JSON if its name says so, else YAML."""
+    try:
+        if _is_json(name):
+            given = json.loads(data, object_pairs_hook=_without_repeats) if data.strip() else None
+        else:
+            given = yaml.load(data, _Loader)
+    except yaml.MarkedYAMLError as error:
+        raise TunetabError(f"{name} cannot be read: {_describe(error)}.") from error
+    except (UnicodeError, yaml.YAMLError) as error:
+        raise TunetabError(f"{name} is not UTF-8 text. Save it with that encoding.") from error
+    except (ValueError, RecursionError) as error:
+        raise TunetabError(f"{name} cannot be read: {error}.") from error
+    if given is None:
+        raise TunetabError(f"{name} is empty.")
+    return given
+
+
+def write_settings_file(tree: object, *, name: str) -> bytes:
+    if _is_json(name):
+        return (json.dumps(tree, indent=2, ensure_ascii=False) + "\n").encode()
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True).encode()
+
+
+def _is_json(name: str) -> bool:
+    return name.lower().endswith(".json")
+
+
+def _describe(error: yaml.MarkedYAMLError) -> str:
+    problem = error.problem or ""
+    if "'\\t'" in problem:
+        problem = "YAML takes spaces there, not tabs"
+    elif "escape" in problem or "hexadecimal" in problem:
+        problem += ". Put text that holds a backslash in single quotes"
+    elif problem.startswith("mapping values"):
+        problem += ". Check the indentation, and put text that holds ': ' in quotes"
+    elif error.context:
+        problem = f"{error.context}, {problem}"
+    return f"line {error.problem_mark.line + 1}: {problem}" if error.problem_mark else problem
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Both parsers would let the last of two equal keys win, silently."""
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key} appears twice in one section")
+        mapping[key] = value
+    return mapping
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves an unquoted value's type to its setting.
+
+    YAML's own guesses make text of 1e-4, 8 of 010, 90 of 1:30 and false of the prompt "No".
+    """
+
+    def resolve(self, kind: type, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        return _TEXT if kind is yaml.ScalarNode and tag not in (_NULL, _MERGE) else tag
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
+        text = super().construct_scalar(node)
+        return text if getattr(node, "style", None) else Unquoted(text)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _without_repeats((str(key.value), value) for key, value in node.value)
+        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Quotes whatever `_Loader` could take for something else, and keeps code legible."""
+        is_word = text.isidentifier() and text.lower() not in ("none", "nan", "inf", "infinity")
+        style = "|" if "\n" in text else None if is_word else "'"
+        return self.represent_scalar(_TEXT, text, style='"' if "\x85" in text else style)
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
