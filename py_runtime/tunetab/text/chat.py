@@ -35,6 +35,7 @@ _Tools = Sequence[Mapping[str, Any]] | None
 class LabelledIds(msgspec.Struct):
     input_ids: list[int]
     labels: list[int]  # aligned with input_ids: the id where it carries loss, else NO_LOSS
+    answers: tuple[int, ...] = ()  # the index of the message behind each run of loss
 
 
 class ChatFormat:
@@ -125,11 +126,14 @@ class ChatFormat:
         self._check_tool_use(turns, None)
         return turns
 
-    def label(self, messages: Sequence[Message], tools: _Tools = None) -> list[LabelledIds]:
+    def label(
+        self, messages: Sequence[Message], tools: _Tools = None, *, thinking: bool = False
+    ) -> list[LabelledIds]:
         """Puts loss on each answer and its end token, after the ids that `prompt_ids` gives.
 
         An answer joins the sequence before it when its prompt continues that sequence id for
         id. Otherwise (Qwen3 drops think blocks from earlier turns) it starts a new one.
+        `thinking` turns it on for answers without reasoning too.
         """
         turns = [self._as_turn(message) for message in messages]
         tools = self._quoted(tools) if tools else None
@@ -138,15 +142,17 @@ class ChatFormat:
         for index, message in enumerate(messages):
             if message.role != "assistant" or not message.trained:
                 continue
-            prompt, answer = self._split_last_turn(turns[: index + 1], message, tools)
+            prompt, answer = self._split_last_turn(
+                turns[: index + 1], tools, reasons=thinking or bool(message.reasoning)
+            )
             # Encoded apart, because a model cannot merge its first token into the prompt's last.
             prompt_ids = self.tokenizer.encode_quoted(prompt)
             answer_ids = [*self.tokenizer.encode_quoted(answer), self.answer_end_id]
-            labels = []
+            joined = LabelledIds([], [])
             if sequences and prompt_ids[: len(sequences[-1].labels)] == sequences[-1].input_ids:
-                labels = sequences.pop().labels
-            labels += [NO_LOSS] * (len(prompt_ids) - len(labels)) + answer_ids
-            sequences.append(LabelledIds(prompt_ids + answer_ids, labels))
+                joined = sequences.pop()
+            labels = joined.labels + [NO_LOSS] * (len(prompt_ids) - len(joined.labels)) + answer_ids
+            sequences.append(LabelledIds(prompt_ids + answer_ids, labels, (*joined.answers, index)))
         return sequences
 
     def _probe(self) -> tuple[str, bool]:
@@ -212,9 +218,8 @@ class ChatFormat:
                 )
         return prompt
 
-    def _split_last_turn(self, turns: _Turns, message: Message, tools: _Tools) -> tuple[str, str]:
+    def _split_last_turn(self, turns: _Turns, tools: _Tools, *, reasons: bool) -> tuple[str, str]:
         """The prompt for the last turn, and that turn's text up to its end-of-turn token."""
-        reasons = bool(message.reasoning)
         for thinking in (reasons, not reasons):
             prompt = self._render_prompt(turns[:-1], tools, thinking=thinking)
             whole = self._render(turns, tools, thinking=thinking)

@@ -10,11 +10,9 @@ from tunetab.errors import TunetabError
 from tunetab.formats.settings import Settings
 from tunetab.text.fields import MalformedError, list_keys, plain_key
 
-_Name = Annotated[str, Meta(min_length=1)]
-
 MAPPING_ADVICE = (
-    'Name the columns "prompt" and "completion" (or "messages", or "text"), or map them for the '
-    "commands, as in --set 'datasets[0].columns.prompt=NAME'."
+    'Name the columns "prompt" and "completion" (or "messages", "text", "chosen" and "rejected"), '
+    "or map them by hand: for the commands, as in --set 'datasets[0].columns.prompt=NAME'."
 )
 
 _NAMES = {
@@ -22,40 +20,71 @@ _NAMES = {
     "prompt": ("prompt", "instruction", "question"),
     "input": ("input", "context"),
     "completion": ("completion", "output", "answer", "response"),
+    "chosen": ("chosen", "chosen_response", "response_chosen", "preferred_output"),
+    "rejected": ("rejected", "rejected_response", "response_rejected", "non_preferred_output"),
     "history": ("history",),
     "system": ("system", "system_prompt", "system prompt"),
     "tools": ("tools", "functions"),
     "text": ("text",),
 }
-_PAIR_PARTS = {"prompt", "input", "completion", "history"}
+_PROMPT_PARTS = {"prompt", "input", "completion", "history"}
 # Beside "text", these suggest that it is a prompt rather than a document.
 _TARGETS = ("label", "target", "summary")
+
+_Name = Annotated[str, Meta(min_length=1)] | None
 
 
 class Columns(Settings, frozen=True, kw_only=True):
     """The column that holds each part of a row. Those left out are recognised by name."""
 
-    messages: _Name | None = None
-    prompt: _Name | None = None
-    input: _Name | None = None  # follows the prompt after an empty line
-    completion: _Name | None = None
-    history: _Name | None = None
-    system: _Name | None = None
-    tools: _Name | None = None
-    text: _Name | None = None
+    messages: Annotated[
+        _Name, Meta(title="Conversation", description="The column with a list of messages.")
+    ] = None
+    prompt: Annotated[
+        _Name, Meta(title="Prompt", description="The column with what the user says.")
+    ] = None
+    input: Annotated[
+        _Name,
+        Meta(title="Passage", description="A column that follows the prompt after an empty line."),
+    ] = None
+    completion: Annotated[
+        _Name, Meta(title="Answer", description="The column with the answer to learn.")
+    ] = None
+    chosen: Annotated[
+        _Name, Meta(title="Chosen answer", description="The column with a pair's better answer.")
+    ] = None
+    rejected: Annotated[
+        _Name, Meta(title="Rejected answer", description="The column with a pair's worse answer.")
+    ] = None
+    history: Annotated[
+        _Name,
+        Meta(title="History", description="The column with earlier prompts and their answers."),
+    ] = None
+    system: Annotated[
+        _Name, Meta(title="System prompt", description="The column with each row's system prompt.")
+    ] = None
+    tools: Annotated[
+        _Name, Meta(title="Tools", description="The column with a list of tool definitions.")
+    ] = None
+    text: Annotated[
+        _Name,
+        Meta(title="Raw text", description="The column with text to learn without a template."),
+    ] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         mapped = self.mapped()
-        if ("text" in mapped and len(mapped) > 1) or (
-            "messages" in mapped and mapped.keys() & _PAIR_PARTS
+        if (
+            ("text" in mapped and len(mapped) > 1)
+            or ("messages" in mapped and mapped.keys() & _PROMPT_PARTS)
+            or {"completion", "chosen"} <= mapped.keys()
         ):
             raise TunetabError(
-                f"datasets[0].columns maps {' and '.join(mapped)}, but a row is either messages, "
-                "or a prompt and a completion, or text."
+                f"columns maps {' and '.join(mapped)}, but a row is either messages, or a prompt "
+                "with a completion or with a chosen and a rejected answer, or text."
             )
         if len(set(mapped.values())) < len(mapped):
-            raise TunetabError("datasets[0].columns maps one column to two parts of a row.")
+            raise TunetabError("columns maps one column to two parts of a row.")
 
     def mapped(self) -> dict[str, str]:
         parts = msgspec.structs.asdict(self)
@@ -70,53 +99,98 @@ def count_known(names: Iterable[str], mapped: dict[str, str]) -> int:
 
 def assign_columns(keys: Collection[str], mapped: dict[str, str]) -> dict[str, str]:
     """The key for each part. Raises MalformedError in doubt, TunetabError if a part is missing."""
+    parts = _Assignment(keys, mapped).parts()
+    for part in ("messages", "prompt", "completion", "chosen", "rejected", "text"):
+        if part in parts and parts[part] not in keys:
+            raise TunetabError(f'The row has no "{parts[part]}" (its keys: {list_keys(keys)}).')
+    return {part: key for part, key in parts.items() if key in keys}
+
+
+def likely_parts(keys: Collection[str], mapped: dict[str, str]) -> dict[str, str]:
+    """For columns in doubt: the parts that are mapped, or that only one column's name suggests."""
     free = [key for key in keys if key not in mapped.values()]
+    named = {part: [name for name in names if name in free] for part, names in _NAMES.items()}
+    return {part: names[0] for part, names in named.items() if len(names) == 1} | mapped
 
-    # These two names together need no second thought, whatever else the row holds.
-    is_plain_pair = {"prompt", "completion"} <= {*free}
 
-    def find(*parts: str) -> dict[str, str]:
+class _Assignment:
+    def __init__(self, keys: Collection[str], mapped: dict[str, str]) -> None:
+        self._keys, self._mapped = keys, mapped
+        self._free = [key for key in keys if key not in mapped.values()]
+        # These two names together need no second thought, whatever else the row holds.
+        self._is_plain = {"prompt", "completion"} <= {*self._free}
+
+    def parts(self) -> dict[str, str]:
+        """A part that the row's shape needs is there even if its key is not."""
+        free, mapped = self._free, self._mapped
+        if "text" in mapped:
+            return self._find("text")
+        if self._is_pair():
+            return self._pair() | self._find("system", "tools")
+        has_prompt = mapped.keys() & _PROMPT_PARTS or (
+            self._is_plain and "messages" not in {*free, *mapped}
+        )
+        if not has_prompt and (parts := self._find("messages")):
+            if "completion" in free and "messages" not in mapped:
+                raise MalformedError('The row has both "messages" and "completion". Keep one.')
+            return parts | self._find("system", "tools")
+        if (answer := self._find("completion")) or self._find("prompt") or has_prompt:
+            parts = self._prompt() | answer | self._find("system", "tools")
+            if "text" in free and len(self._keys) == 2 and not (answer and "prompt" in parts):
+                raise _in_doubt(self._keys, "'text' could be a document, a prompt or an answer")
+            return {"prompt": "prompt", "completion": "completion"} | parts
+        if parts := self._find("text"):
+            if target := next((key for key in free if key in (*_TARGETS, "input")), None):
+                raise _in_doubt(self._keys, f"'text' could be a document, or go with {target!r}")
+            return parts
+        raise _in_doubt(self._keys, "none is known as a prompt, an answer, messages or text")
+
+    def _find(self, *parts: str) -> dict[str, str]:
         found = {}
         for part in parts:
-            names = [mapped[part]] if part in mapped else [n for n in _NAMES[part] if n in free]
-            if len(names) > 1 and not (is_plain_pair or names[0] == "messages"):
-                raise _in_doubt(keys, f"{names[0]!r} or {names[1]!r} could be the {part}")
+            names = [name for name in _NAMES[part] if name in self._free]
+            if part in self._mapped:
+                names = [self._mapped[part]]
+            if len(names) > 1 and not (self._is_plain or names[0] == "messages"):
+                raise _in_doubt(self._keys, f"{names[0]!r} or {names[1]!r} could be the {part}")
             if names:
                 found[part] = names[0]
         return found
 
-    is_pair = mapped.keys() & _PAIR_PARTS or (is_plain_pair and "messages" not in {*free, *mapped})
-    if "text" in mapped:
-        parts = find("text")
-    elif not is_pair and (parts := find("messages")):
-        if "completion" in free and "messages" not in mapped:
-            raise MalformedError('The row has both "messages" and "completion". Keep one.')
-        parts |= find("system", "tools")
-    elif (parts := find("prompt", "completion")) or is_pair:
-        if "prompt" not in parts and "input" in free:
-            parts["prompt"] = free.pop(free.index("input"))
-        if parts.get("prompt") == "instruction" or "input" in mapped:
-            parts |= find("input")
-        elif not (is_plain_pair or "prompt" in mapped) and (passage := find("input")):
-            # Leaving out the passage that a question is about would change the task.
-            why = f"{passage['input']!r} may belong in the prompt (datasets[0].columns.input)"
-            raise _in_doubt(keys, why)
-        if "history" in mapped or not is_plain_pair:
-            parts |= find("history")
-        parts |= find("system", "tools")
-        if "text" in free and not {"prompt", "completion"} <= parts.keys() and len(keys) == 2:
-            raise _in_doubt(keys, "'text' could be a document, a prompt or an answer")
-        parts = {"prompt": "prompt", "completion": "completion"} | parts
-    elif parts := find("text"):
-        if target := next((key for key in free if key in (*_TARGETS, "input")), None):
-            raise _in_doubt(keys, f"'text' could be a document, or go with {target!r}")
-    else:
-        raise _in_doubt(keys, "none is known as a prompt, an answer, messages or text")
+    def _is_pair(self) -> bool:
+        mapped = self._mapped
+        if mapped.keys() & {"chosen", "rejected"}:
+            return True
+        if "completion" in mapped:
+            return False
+        sides = self._find("chosen", "rejected")
+        # Beside an answer, a lone "chosen" or "rejected" is more likely a mark that someone made.
+        if list(sides.values()) in (["chosen"], ["rejected"]):
+            return not self._find("completion", "messages", "text")
+        return bool(sides)
 
-    for part in ("messages", "prompt", "completion", "text"):
-        if part in parts and parts[part] not in keys:
-            raise TunetabError(f'The row has no "{parts[part]}" (its keys: {list_keys(keys)}).')
-    return {part: key for part, key in parts.items() if key in keys}
+    def _pair(self) -> dict[str, str]:
+        """Without "chosen", the row's answer or its conversation is the chosen side."""
+        parts = {"rejected": "rejected"} | self._find("chosen", "rejected")
+        if "chosen" not in parts and (answer := self._find("completion")):
+            parts["chosen"] = answer["completion"]
+        if not self._mapped.keys() & _PROMPT_PARTS and (messages := self._find("messages")):
+            return parts | messages
+        return {"chosen": "chosen"} | parts | self._prompt()
+
+    def _prompt(self) -> dict[str, str]:
+        mapped, parts = self._mapped, self._find("prompt")
+        if not parts and "input" in self._free:
+            parts["prompt"] = self._free.pop(self._free.index("input"))
+        if parts.get("prompt") == "instruction" or "input" in mapped:
+            parts |= self._find("input")
+        elif not (self._is_plain or "prompt" in mapped) and (passage := self._find("input")):
+            # Leaving out the passage that a question is about would change the task.
+            why = f"{passage['input']!r} may belong in the prompt (columns.input)"
+            raise _in_doubt(self._keys, why)
+        if "history" in mapped or not self._is_plain:
+            parts |= self._find("history")
+        return parts
 
 
 def _in_doubt(keys: Collection[str], why: str) -> MalformedError:

@@ -14,39 +14,57 @@ from tunetab.text.tools import read_tools
 class Conversation(NamedTuple):
     messages: list[Message]
     tools: list[dict[str, Any]]
+    # For a pair: the same prompt with the rejected answer, where `messages` has the chosen one.
+    rejected: list[Message] | None = None
 
 
-def read_conversation(fields: Mapping[str, Any]) -> Conversation:
+def read_conversation(fields: Mapping[str, Any], *, default_system: str = "") -> Conversation:
     """`fields` are named as in `Columns`.
 
     Raises MalformedError for the wrong shape, TunetabError for a row with nothing to learn.
     """
     if "messages" in fields:
-        listed = read_list(fields["messages"], subject='"messages"')
-        messages = _read_messages(listed, first_number=1)
+        messages = read_messages(read_list(fields["messages"], subject='"messages"'))
     else:
-        messages = _read_pair(fields)
+        messages = read_prompt(fields)
+        messages += read_side(fields, "completion", role="assistant", after=len(messages))
+    return Conversation(complete(messages, fields, default_system), read_row_tools(fields))
 
-    if system := read_text(fields.get("system", ""), subject='"system"'):
-        if not messages or messages[0].role != "system":
-            messages.insert(0, Message("system", system))
-        elif messages[0].content != system:
-            raise MalformedError('The row has both "system" and a different system message.')
+
+def complete(
+    messages: list[Message], fields: Mapping[str, Any], default_system: str
+) -> list[Message]:
+    """Adds the row's system prompt, and checks that there is something to learn."""
+    system = read_text(fields.get("system", ""), subject='"system"')
+    own = messages[0].content if messages and messages[0].role == "system" else None
+    if system and own not in (None, system):
+        raise MalformedError('The row has both "system" and a different system message.')
+    if system and own is None:
+        messages = [Message("system", system), *messages]
     _check_trainable(messages)
     # An opening greeting answers nothing, and chat never asks for one.
     if messages[0].role == "assistant":
-        messages[0] = replace(messages[0], trained=False)
-    return Conversation(messages, read_tools(fields["tools"]) if fields.get("tools") else [])
+        messages = [replace(messages[0], trained=False), *messages[1:]]
+    if default_system and not (system or own or "").strip():
+        rest = messages[1:] if messages[0].role == "system" else messages
+        messages = [Message("system", default_system), *rest]
+    return messages
 
 
-def _read_pair(fields: Mapping[str, Any]) -> list[Message]:
+def read_row_tools(fields: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return read_tools(fields["tools"]) if fields.get("tools") else []
+
+
+def read_prompt(fields: Mapping[str, Any]) -> list[Message]:
     history = _read_history(fields["history"]) if "history" in fields else []
     if passage := read_text(fields.get("input", ""), subject='"input"'):
         texts = read_text(fields["prompt"], subject='"prompt"'), passage
         fields = {**fields, "prompt": "\n\n".join(text for text in texts if text.strip())}
-    prompt = _read_side(fields, "prompt", role="user", first_number=len(history) + 1)
-    before = history + [replace(m, trained=False) if m.role == "assistant" else m for m in prompt]
-    return before + _read_side(fields, "completion", role="assistant", first_number=len(before) + 1)
+    return history + without_loss(read_side(fields, "prompt", role="user", after=len(history)))
+
+
+def without_loss(messages: list[Message]) -> list[Message]:
+    return [replace(m, trained=False) if m.role == "assistant" else m for m in messages]
 
 
 def _read_history(value: object) -> list[Message]:
@@ -56,21 +74,21 @@ def _read_history(value: object) -> list[Message]:
         if not isinstance(pair, list) or len(pair) != 2:
             raise MalformedError('"history" is not a list of [prompt, answer] pairs.')
         turns += [{"role": "user", "content": pair[0]}, {"role": "assistant", "content": pair[1]}]
-    return _read_messages(turns, first_number=1)
+    return read_messages(turns)
 
 
-def _read_messages(value: list[Any], *, first_number: int) -> list[Message]:
-    return [read_message(item, number=number) for number, item in enumerate(value, first_number)]
+def read_messages(value: list[Any], *, after: int = 0) -> list[Message]:
+    return [read_message(item, number=number) for number, item in enumerate(value, after + 1)]
 
 
-def _read_side(
-    fields: Mapping[str, Any], key: str, *, role: str, first_number: int
-) -> list[Message]:
-    """A prompt or a completion: one turn's text, or a list of messages."""
+def read_side(fields: Mapping[str, Any], key: str, *, role: str, after: int) -> list[Message]:
+    """A prompt or an answer that follows `after` messages: text, a message or a list of them."""
     value = fields[key]
+    if isinstance(value, dict) and value.keys() & {"role", "from"}:
+        value = [value]
     if not isinstance(value, list):
         value = [{"role": role, "content": read_text(value, subject=f'"{key}"')}]
-    return _read_messages(value, first_number=first_number)
+    return read_messages(value, after=after)
 
 
 def _check_trainable(messages: list[Message]) -> None:

@@ -1,7 +1,9 @@
 """Typed values out of a row's JSON, with messages that name what is wrong."""
 
+import ast
 import json
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from tunetab.errors import TunetabError
@@ -61,10 +63,17 @@ def read_list(value: object, *, subject: str) -> list[Any]:
     if isinstance(value, str) and not value.strip():
         return []
     if isinstance(value, str) and value.lstrip().startswith("["):
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError) as error:
-            raise MalformedError(f"{subject} is text that is not valid JSON ({error}).") from error
+        value = _parse_list(value, subject=subject)
     if not isinstance(value, list):
         raise MalformedError(f"{subject} is {kind_of(value)}, not a list.")
     return value
+
+
+def _parse_list(text: str, *, subject: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        # pandas saves a list as Python writes it. The way through JSON admits only JSON's types.
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return json.loads(json.dumps(ast.literal_eval(text.strip())))
+        raise MalformedError(f"{subject} is text that is not valid JSON ({error}).") from error

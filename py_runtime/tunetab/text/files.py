@@ -28,9 +28,12 @@ _JSON_ROWS = re.compile(r'[\s\[]*\{\s*"')
 
 
 def read_records(
-    data: bytes, mapped: dict[str, str], *, name: str
+    data: bytes, mapped: dict[str, str], *, name: str, any_header: bool = False
 ) -> tuple[list[Record], list[str]]:
-    """The file's rows, and notes on how it was read. A document is one row."""
+    """The file's rows, and notes on how it was read. A document is one row.
+
+    With `any_header`, a table need not have a known column.
+    """
     suffix = PurePosixPath(name).suffix.lower()
     if suffix in _BINARY:
         raise TunetabError(f"{name} is a {suffix} file. Save it as CSV, JSONL or text, in UTF-8.")
@@ -39,9 +42,9 @@ def read_records(
     if suffix not in (*_TABLES, *_DOCUMENTS) or (suffix == ".txt" and _JSON_ROWS.match(text)):
         return list(read_json_records(text, name=name)), []
     if suffix in _TABLES or (suffix == ".txt" and _has_header(text, mapped)):
-        return read_table(text, mapped, name=name)
+        return read_table(text, mapped, name=name, any_header=any_header)
     body = text.lstrip("\n")
-    return [Record(1 + len(text) - len(body), body.rstrip(), is_document=True)], []
+    return [Record(1 + len(text) - len(body), body.rstrip(), "document")], []
 
 
 def _has_header(text: str, mapped: dict[str, str]) -> bool:

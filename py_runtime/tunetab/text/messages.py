@@ -72,3 +72,9 @@ def read_message(value: object, *, number: int) -> Message:
     calls = read_calls(calls, subject=subject) if calls else []
     tool_fields = {"tool_calls": calls} if calls else {}
     return Message(role, content, reasoning, trained=weight == 1, tool_fields=tool_fields)
+
+
+def as_json_message(message: Message) -> dict[str, Any]:
+    """What `read_message` reads back, the weight aside."""
+    reasoning = {"reasoning_content": message.reasoning} if message.reasoning else {}
+    return {"role": message.role, "content": message.content, **reasoning, **message.tool_fields}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tunetab.errors import TunetabError
 
@@ -14,7 +14,8 @@ _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
 class Record(NamedTuple):
     line: int  # where it starts, from 1
     value: Any
-    is_document: bool = False  # the value is a whole file's text
+    # A table's row has only text in it, and a document's value is the whole file's text.
+    kind: Literal["json", "cells", "document"] = "json"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -33,9 +33,10 @@ class DataReport(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[RowNote]  # on rows that are used, but perhaps not as their author expects
     duplicates: int  # rows in use that equal an earlier one
     examples: int
-    tokens: int
+    pairs: int  # examples with a chosen and a rejected answer
+    tokens: int  # of both sides of a pair
     supervised_tokens: int
-    longest: int  # tokens in the longest example
+    longest: int  # tokens in the longest sequence
     lengths: list[LengthBin]
     reading_notes: list[str]  # on files and columns, rather than on a row
     format_note: str | None  # set when the chat format is not the model's own
@@ -53,6 +54,10 @@ class DataReport(msgspec.Struct, frozen=True, kw_only=True):
                 f"({self.supervised_tokens:,} with loss), the longest {self.longest:,}."
             ),
         ]
+        if self.pairs:
+            others = self.examples - self.pairs
+            mixed = f", and {count_of(others, 'example')} with one answer" if others else ""
+            lines.append(f"{count_of(self.pairs, 'chosen/rejected pair')}{mixed}.")
         if self.duplicates:
             lines.append(f"Duplicates of an earlier row: {self.duplicates:,}, all kept.")
         lines += self.reading_notes

@@ -1,5 +1,6 @@
 """What each row of the data holds, before any model sees it."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,10 +9,15 @@ from typing import Any
 from tunetab.errors import TunetabError
 from tunetab.text.columns import MAPPING_ADVICE, Columns, assign_columns
 from tunetab.text.conversations import Conversation, read_conversation
-from tunetab.text.fields import MalformedError, list_keys, read_fields, read_text
+from tunetab.text.fields import MalformedError, list_keys, read_fields, read_list, read_text
 from tunetab.text.files import read_records
+from tunetab.text.pairs import read_pair
 from tunetab.text.records import Record
 from tunetab.text.report import RowNote, count_of, list_notes
+
+Data = bytes | Mapping[str, bytes]  # one file, or a folder's files by name
+
+_MESSAGE_LIST = re.compile(r"""\s*\[\s*\{\s*(["'])(role|content|from|value)\1\s*:""")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,18 +35,26 @@ class Place:
 class Rows:
     """Refuses data with a malformed row. A well-formed row with nothing to offer is dropped."""
 
-    def __init__(self, data: bytes | Mapping[str, bytes], columns: Columns, *, name: str) -> None:
+    def __init__(
+        self,
+        data: Data,
+        columns: Columns,
+        *,
+        name: str,
+        default_system: str = "",
+    ) -> None:
         self.count = 0
         self.usable: list[tuple[Place, Conversation | str]] = []  # a string is raw text
         self.dropped: list[RowNote] = []
         self.notes: list[str] = []
         self._mapped = columns.mapped()
+        self._default_system = default_system
         self._malformed: list[RowNote] = []
         self._parts: dict[tuple[str, ...], dict[str, str]] = {}  # by a row's keys
         self._keys_seen: dict[str, None] = {}
 
         files = data if isinstance(data, Mapping) else {"": data}
-        for file, content in files.items():
+        for file, content in sorted(files.items()):
             records, notes = read_records(content, self._mapped, name=file or name)
             self.notes += notes if records else [f"{file} has no rows."]
             self._add(records, file)
@@ -54,18 +68,19 @@ class Rows:
     def _add(self, records: list[Record], file: str) -> None:
         self.count += len(records)
         rows_on_line = Counter(record.line for record in records)
-        for number, (line, value, is_document) in enumerate(records, 1):
+        for number, (line, value, kind) in enumerate(records, 1):
             row = number if rows_on_line[line] > 1 else 0
-            place = Place(file=file, line=line, row=row, is_document=is_document)
+            place = Place(file=file, line=line, row=row, is_document=kind == "document")
             try:
-                self.usable.append((place, _read_raw(value) if is_document else self._read(value)))
+                content = _read_raw(value) if place.is_document else self._read(value, kind)
+                self.usable.append((place, content))
             except MalformedError as error:
                 self._malformed.append(place.note(error))
             except TunetabError as error:
                 self.dropped.append(place.note(error))
 
-    def _read(self, value: object) -> Conversation | str:
-        fields = read_fields(value, subject="The row")
+    def _read(self, value: object, kind: str) -> Conversation | str:
+        fields = read_row_fields(value)
         if not fields:
             raise TunetabError("The row is empty.")
         keys = tuple(fields)
@@ -73,14 +88,19 @@ class Rows:
             self._keys_seen |= dict.fromkeys(keys)
             self._parts[keys] = assign_columns(keys, self._mapped)
         parts: dict[str, Any] = {part: fields[key] for part, key in self._parts[keys].items()}
-        return _read_raw(parts["text"]) if "text" in parts else read_conversation(parts)
+        if "text" in parts:
+            return _read_raw(parts["text"])
+        read = read_pair if "rejected" in parts else read_conversation
+        return read(
+            _parse_cells(parts) if kind == "cells" else parts, default_system=self._default_system
+        )
 
     def _refuse_faults(self, name: str) -> None:
         found = list_keys(self._keys_seen)
         for part, key in self._mapped.items():
             if key not in self._keys_seen:
                 raise TunetabError(
-                    f"datasets[0].columns.{part} is {key!r}, and {name} has no such column "
+                    f"columns.{part} is {key!r}, and {name} has no such column "
                     f"(its columns: {found})."
                 )
         if malformed := self._malformed:
@@ -94,6 +114,27 @@ class Rows:
                 f"{name} has no row with both a prompt and an answer. Its columns are {found}. "
                 f"{MAPPING_ADVICE}"
             )
+
+
+def read_row_fields(value: object) -> dict[str, Any]:
+    fields = read_fields(value, subject="The row")
+    # OpenAI's preference rows keep their messages and tools one level down.
+    if isinstance(inner := fields.get("input"), dict) and "messages" in inner:
+        return read_fields(fields | inner | {"input": None}, subject="The row")
+    return fields
+
+
+def _parse_cells(parts: dict[str, Any]) -> dict[str, Any]:
+    """A cell has no type, so a list of messages in one is told from text by how it opens."""
+    listed = [part for part in ("prompt", "chosen", "rejected") if _opens_list(parts.get(part))]
+    # After a prompt in plain words, the answer may well be a dialogue written in JSON.
+    if "prompt" in listed and _opens_list(parts.get("completion")):
+        listed.append("completion")
+    return parts | {part: read_list(parts[part], subject=f'"{part}"') for part in listed}
+
+
+def _opens_list(cell: str | None) -> bool:
+    return bool(cell and _MESSAGE_LIST.match(cell))
 
 
 def _read_raw(value: object) -> str:

@@ -49,16 +49,18 @@ def find_header(text: str, mapped: dict[str, str]) -> Header | None:
     return best
 
 
-def read_table(text: str, mapped: dict[str, str], *, name: str) -> tuple[list[Record], list[str]]:
+def read_table(
+    text: str, mapped: dict[str, str], *, name: str, any_header: bool = False
+) -> tuple[list[Record], list[str]]:
     """The rows, and a note on each kind of line that is not one."""
-    header = find_header(text, mapped)
+    header = find_header(text, mapped) or _likely_header(text)
     if header is None:
-        if found := _likely_header(text):
-            raise TunetabError(
-                f"{name} has no header that names a prompt, an answer, messages or text. Its "
-                f"columns are {list_keys(found)}. {MAPPING_ADVICE}"
-            )
         return [], []
+    if not (header.known or any_header):
+        raise TunetabError(
+            f"{name} has no header that names a prompt, an answer, messages or text. Its "
+            f"columns are {list_keys(header.cells)}. {MAPPING_ADVICE}"
+        )
     keys = _read_keys(header, mapped, name=name)
     names = list(map(plain_key, header.cells))
     unnamed = set(keys) - set(names)
@@ -78,7 +80,8 @@ def read_table(text: str, mapped: dict[str, str], *, name: str) -> tuple[list[Re
             notes.append(f"{name}: Line {line} repeats the header, and is not read.")
             continue
         row = zip_longest(keys, cells[: len(keys)], fillvalue="")
-        records.append(Record(line, {key: cell for key, cell in row if cell or key not in unnamed}))
+        named = {key: cell for key, cell in row if cell or key not in unnamed}
+        records.append(Record(line, named, "cells"))
 
     used = [key for key in keys if count_known([key], mapped)]
     if padded := [line for line, row, _ in records if any(_is_padded(row[key]) for key in used)]:
@@ -156,17 +159,16 @@ def _width(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def _likely_header(text: str) -> list[str]:
-    """For a message: the first row of the commonest width, under the separator that splits most."""
-    best: list[str] = []
-    most = 0
+def _likely_header(text: str) -> Header | None:
+    """Without a known name: the first row of the commonest width, under the best separator."""
+    best, most = None, 0
     for separator in _separators(text):
         early = islice(_rows(text, separator, spaced=True, strict=False), _ROWS_SEARCHED_FOR_HEADER)
-        rows = [cells for _, cells in early]
-        widths = list(map(_width, rows))
-        for cells, width in zip(rows, widths, strict=True):
+        rows = list(early)
+        widths = [_width(cells) for _, cells in rows]
+        for (line, cells), width in zip(rows, widths, strict=True):
             if (score := 1 + (width > 1) * widths.count(width)) > most:
-                best, most = cells, score
+                best, most = Header(line, cells, separator, known=0), score
     return best
 
 

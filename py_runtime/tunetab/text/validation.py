@@ -1,0 +1,105 @@
+"""Keeps what a model is validated on apart from what it is trained on."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tunetab.errors import TunetabError
+from tunetab.text.chat import NO_LOSS
+from tunetab.text.example import Example
+from tunetab.text.report import RowNote
+
+_SPLIT_STREAM = 1  # apart from the other random streams under a run's seed
+
+_Ids = tuple[int, ...]
+
+
+def split_validation(
+    examples: Sequence[Example], *, fraction: float, seed: int
+) -> tuple[list[Example], list[Example]]:
+    """(training, validation), each in file order. No validation example is trained on."""
+    if fraction == 0:
+        return list(examples), []
+    groups = _related_groups(examples)
+    # Only RandomState's stream is frozen across numpy versions, and a resume may cross them.
+    order = np.random.RandomState((seed, _SPLIT_STREAM)).permutation(len(groups))
+    shuffled = [groups[index] for index in order]
+    room, held = max(1, round(fraction * len(examples))), set[int]()
+    for group in shuffled[:-1]:  # one always stays to train on
+        if len(held) + len(group) <= room:
+            held.update(group)
+    if not held and len(groups) > 1:
+        smallest = min(shuffled, key=len)
+        held.update(smallest)
+
+    # Rows that only open alike are not related, but their first turns may be examples.
+    trained = _taught([each for index, each in enumerate(examples) if index not in held])
+    held = {index for index in held if trained.isdisjoint(_whole(examples[index]))}
+    if not held:
+        raise TunetabError(
+            f"train.validation_fraction is {fraction}, but the data has only one distinct "
+            "example. Set it to 0."
+        )
+    return (
+        [example for index, example in enumerate(examples) if index not in held],
+        [example for index, example in enumerate(examples) if index in held],
+    )
+
+
+def without_overlap(
+    validation: Sequence[Example], training: Sequence[Example]
+) -> tuple[list[Example], list[RowNote]]:
+    """For a separate file: its examples that are not trained on, and a note on each other row."""
+    trained = _taught(training)
+    kept, notes = [], dict[RowNote, None]()
+    for example in validation:
+        if trained.isdisjoint(_whole(example)):
+            kept.append(example)
+        else:
+            row = f"Row {example.row}: " if example.row else ""
+            reason = f"{row}It is in the training data too, so it is left out of validation."
+            notes[RowNote(example.line, reason, example.file)] = None
+    if validation and not kept:
+        raise TunetabError(
+            "Every row of the validation data is in the training data too. Choose other rows."
+        )
+    return kept, list(notes)
+
+
+def _whole(example: Example) -> list[_Ids]:
+    return [tuple(side.input_ids) for side in example.sequences]
+
+
+def _through_each_answer(example: Example) -> Iterator[_Ids]:
+    for side in example.sequences:
+        yield tuple(side.input_ids)
+        if len(side.answers) > 1:
+            for end in range(1, len(side.labels)):
+                if side.labels[end] == NO_LOSS != side.labels[end - 1]:
+                    yield tuple(side.input_ids[:end])
+
+
+def _taught(examples: Sequence[Example]) -> set[_Ids]:
+    return {ids for example in examples for ids in _through_each_answer(example)}
+
+
+def _related_groups(examples: Sequence[Example]) -> list[list[int]]:
+    """The examples of a row, with those of every row that repeats it or goes on from it."""
+    parents = list(range(len(examples)))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    last_of_row = {(x.file, x.line, x.row): index for index, x in enumerate(examples)}
+    row_ending = {ids: index for index in last_of_row.values() for ids in _whole(examples[index])}
+    for index, example in enumerate(examples):
+        related = [row_ending[ids] for ids in _through_each_answer(example) if ids in row_ending]
+        for other in [last_of_row[example.file, example.line, example.row], *related]:
+            parents[root(index)] = root(other)
+    groups: dict[int, list[int]] = {}
+    for index in range(len(examples)):
+        groups.setdefault(root(index), []).append(index)
+    return list(groups.values())
