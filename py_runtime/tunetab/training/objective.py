@@ -69,8 +69,8 @@ class SupervisedFineTuning(Objective):
     """Cross-entropy, as the mean over all the supervised tokens of an update."""
 
     def prepare_batch(self, batch: PackedBatch, update: Sequence[PackedBatch]) -> Inputs:
-        total = sum(part.supervised for part in update)
-        return {"token_weights": np.full(batch.supervised, -1 / total)}
+        total = sum(part.weights.sum() for part in update)
+        return {"token_weights": -batch.weights / total}
 
     def forward(self, decoder: Decoder, batch: TracedBatch) -> ForwardState:
         return {"log_probs": supervised_log_probs(decoder, batch)}

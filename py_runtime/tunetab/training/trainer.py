@@ -20,7 +20,7 @@ from tunetab.ops.adamw import clip_and_update, update_average
 from tunetab.training.dropout import dropout_keys
 from tunetab.training.objective import Objective
 from tunetab.training.optimizer import MAX_TOTALS, AdamW, average_rate
-from tunetab.training.packing import PackedBatch, Sample, pack
+from tunetab.training.packing import PackedBatch, Sample, Unit, pack
 from tunetab.training.planning import Planner, TrainingPlan
 
 Precision = Literal["f32", "f16"]
@@ -188,7 +188,7 @@ class Trainer:
 
     def submit(
         self,
-        batches: Sequence[Sequence[Sample]],
+        batches: Sequence[Sequence[Unit]],
         *,
         lr: float | None = None,
         strengths: Sequence[float] | None = None,
@@ -237,7 +237,7 @@ class Trainer:
         return _PendingStep(finish)
 
     def prepare(
-        self, batches: Sequence[Sequence[Sample]], strengths: Sequence[float] | None = None
+        self, batches: Sequence[Sequence[Unit]], strengths: Sequence[float] | None = None
     ) -> list[tuple[PackedBatch, Inputs, Variables]]:
         """Each micro-batch of an update, with what a run of `micro_batch` takes for it."""
         packed, scales = [], []
@@ -269,7 +269,7 @@ class Trainer:
     def _queue(
         self,
         program: Program,
-        batches: Sequence[Sequence[Sample]],
+        batches: Sequence[Sequence[Unit]],
         strengths: Sequence[float] | None = None,
     ) -> list[PackedBatch]:
         # All are prepared before any runs, so that a bad sample leaves no partial gradient.
@@ -289,7 +289,7 @@ class Trainer:
             "A lower learning rate may help."
         )
 
-    async def evaluate(self, samples: Sequence[Sample]) -> float:
+    async def evaluate(self, samples: Sequence[Unit]) -> float:
         """The objective's loss over the samples under `result_adapter`, with no update."""
         if self._evaluation is None:
             trace = self._planner.trace_loss(self.plan.rows)
@@ -305,7 +305,7 @@ class Trainer:
         return loss
 
     async def gradients(
-        self, batches: Sequence[Sequence[Sample]], *, strengths: Sequence[float] | None = None
+        self, batches: Sequence[Sequence[Unit]], *, strengths: Sequence[float] | None = None
     ) -> Pairs:
         """The gradient that an update over these batches would use, before clipping."""
         try:
