@@ -14,6 +14,7 @@ from tunetab.formats.settings import Settings, about, read_settings
 from tunetab.formats.settings import with_settings as with_settings  # noqa: PLC0414
 from tunetab.formats.settings_file import parse_settings_file, write_settings_file
 from tunetab.text.columns import Columns
+from tunetab.training.objectives.settings import ObjectiveSettings
 from tunetab.training.trainer import Precision
 
 FORMAT_VERSION = 1
@@ -286,6 +287,9 @@ class Process(Settings, frozen=True, kw_only=True):
     model: Annotated[ModelSettings, about("Model", "The base model.")] = ModelSettings()
     datasets: Annotated[tuple[DatasetSettings, ...], about("Datasets", "What to train on.")] = ()
     network: Annotated[NetworkSettings, about("Adapter", "What is trained.")] = NetworkSettings()
+    objective: Annotated[ObjectiveSettings, about("Objective", "What training minimises.")] = (
+        ObjectiveSettings()
+    )
     train: Annotated[TrainSettings, about("Training", "How long and how fast.")] = TrainSettings()
     save: Annotated[SaveSettings, about("Saving", "Checkpoints and the result.")] = SaveSettings()
     sample: Annotated[SampleSettings, about("Samples", "Answers that show progress.")] = (

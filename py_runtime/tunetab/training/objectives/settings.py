@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from tunetab.errors import TunetabError
 from tunetab.formats.quantization.settings import Quantization
-from tunetab.formats.settings import Settings
+from tunetab.formats.settings import Settings, about
 
 ObjectiveType = Literal["sft", "dpo", "simpo", "orpo", "distill", "custom"]
 
@@ -29,9 +29,9 @@ _Text = Annotated[str, Meta(min_length=1)]
 class TeacherSettings(Quantization, frozen=True, kw_only=True):
     name_or_path: Annotated[
         _Text | None,
-        Meta(
-            title="Teacher model",
-            description="The model to learn from. It must have the same tokenizer.",
+        about(
+            "Teacher model",
+            "The model to learn from. It must have the same tokenizer.",
         ),
     ] = None
 
@@ -41,50 +41,50 @@ class ObjectiveSettings(Settings, frozen=True, kw_only=True):
 
     type: Annotated[
         Literal["auto", "sft", "dpo", "simpo", "orpo", "distill", "custom"],
-        Meta(
-            title="Objective",
-            description="What training minimises. auto is dpo for chosen/rejected pairs and sft "
+        about(
+            "Objective",
+            "What training minimises. auto is dpo for chosen/rejected pairs and sft "
             "for other data, or distill with a teacher, or custom with code.",
         ),
     ] = "auto"
     beta: Annotated[
         _Positive | None,
-        Meta(
-            title="Beta",
-            description="For dpo (0.1) and simpo (2), the scale of the rewards: a larger one is "
+        about(
+            "Beta",
+            "For dpo (0.1) and simpo (2), the scale of the rewards: a larger one is "
             "content with a smaller change. For orpo (0.1), the weight of the preference.",
         ),
     ] = None
     margin: Annotated[
         _Amount | None,
-        Meta(
-            title="Target margin",
-            description="For simpo (1): by how much the chosen answer's reward should lead.",
+        about(
+            "Target margin",
+            "For simpo (1): by how much the chosen answer's reward should lead.",
         ),
     ] = None
     temperature: Annotated[
         _Positive | None,
-        Meta(
-            title="Distillation temperature",
-            description="For distill (1): above 1, the teacher's unlikely tokens count for more.",
+        about(
+            "Distillation temperature",
+            "For distill (1): above 1, the teacher's unlikely tokens count for more.",
         ),
     ] = None
     sft_weight: Annotated[
         _Amount | None,
-        Meta(
-            title="Weight of the SFT loss",
-            description="For dpo, simpo and distill (0): adds this much of the ordinary loss on "
+        about(
+            "Weight of the SFT loss",
+            "For dpo, simpo and distill (0): adds this much of the ordinary loss on "
             "the data's answers, or on the chosen ones.",
         ),
     ] = None
-    teacher: Annotated[
-        TeacherSettings, Meta(title="Teacher", description="For distill, or for your own code.")
-    ] = TeacherSettings()
+    teacher: Annotated[TeacherSettings, about("Teacher", "For distill, or for your own code.")] = (
+        TeacherSettings()
+    )
     code: Annotated[
         _Text | None,
-        Meta(
-            title="Your own objective",
-            description="Python that defines one Objective. It runs only with your consent.",
+        about(
+            "Your own objective",
+            "Python that defines one Objective. It runs only with your consent.",
         ),
     ] = None
 
