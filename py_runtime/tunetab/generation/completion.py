@@ -103,6 +103,18 @@ class Piece(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     probs: list[TokenProb] | None = None  # with `n_probs`
 
 
+class Canvas(msgspec.Struct, frozen=True, kw_only=True, tag=True):
+    """A block-diffusion model's draft of what follows the pieces so far. Each replaces the last."""
+
+    index: int  # which canvas of the answer, from 0
+    step: int  # from 1
+    most_steps: int
+    # One of each for every position.
+    token_ids: list[int]  # the likeliest
+    texts: list[str]  # they join to the draft, and are empty from where the answer would end
+    accepted: list[bool]  # the others are drawn afresh for the next step
+
+
 class Timings(msgspec.Struct, frozen=True, kw_only=True):
     prompt_n: int  # prompt tokens that were not in the cache
     prompt_ms: float

@@ -110,6 +110,8 @@ class ModelConfig:
     norm_offset: float = 0.0
     # The output of the mixer and of the MLP is normalised too.
     sandwich_norms: bool = False
+    # Set for a block-diffusion model, which writes this many tokens at a time.
+    canvas_length: int | None = None
 
     @property
     def layers(self) -> int:
