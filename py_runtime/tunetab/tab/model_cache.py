@@ -1,13 +1,18 @@
 """Model files by SHA-256: fetched, checked and kept in the browser."""
 
 import asyncio
+import hashlib
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+
+import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import Blob, Manifest
 from tunetab.tab.host import (
     Buffer,
+    Change,
     Database,
     FetchError,
     Host,
@@ -18,7 +23,8 @@ from tunetab.tab.host import (
 
 DATABASE = "tunetab-models"
 FORMAT_VERSION = 1
-_BLOBS = "blobs"
+# Keys: a file's SHA-256, and that of a model's entry.
+STORES = _BLOBS, _MODELS = "blobs", "models"
 
 # Seconds before each attempt at a download.
 _RETRY_WAITS = (0.0, 0.0, 0.2, 1.0)
@@ -31,6 +37,22 @@ def describe_size(size: int) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
+class _Entry(msgspec.Struct):
+    """Says whose the blobs are, also when the server no longer lists the model."""
+
+    name: str
+    weights: str  # the type of most of them
+    blobs: list[Blob]
+
+
+class CachedModel(msgspec.Struct, kw_only=True):
+    id: str
+    name: str
+    weights: str
+    size: int  # of what is held
+    whole: bool
+
+
 class ModelCache:
     """Only ever a shortcut: whatever it cannot read or keep comes from the server."""
 
@@ -41,15 +63,56 @@ class ModelCache:
 
     @classmethod
     async def open(cls, host: Host, warn: Callable[[str], None]) -> "ModelCache":
-        return cls(host, await host.open_database(DATABASE, FORMAT_VERSION, [_BLOBS]), warn)
+        return cls(host, await host.open_database(DATABASE, FORMAT_VERSION, STORES), warn)
 
     async def holds(self, manifest: Manifest) -> bool:
         blobs = {blob.sha256 for blob in [*manifest.shards, *manifest.files.values()]}
         return blobs <= set(await self._database.keys(_BLOBS))
 
     async def clear(self) -> None:
-        keys = await self._database.keys(_BLOBS)
-        await self._database.write([(_BLOBS, key, None) for key in keys])
+        held = [(store, key) for store in STORES for key in await self._database.keys(store)]
+        await self._database.write([(store, key, None) for store, key in held])
+
+    async def enter(self, manifest: Manifest) -> None:
+        """Lists a model, before its blobs are kept."""
+        sizes = Counter[str]()
+        for tensor in manifest.tensors.values():
+            sizes[tensor.dtype] += tensor.size
+        weights = max(sizes, key=sizes.__getitem__, default="")
+        blobs = [*manifest.shards, *manifest.files.values()]
+        entry = msgspec.json.encode(_Entry(manifest.name, weights, blobs))
+        with suppress(StorageError):
+            key = hashlib.sha256(entry).hexdigest()
+            await self._database.write([(_MODELS, key, entry)], durable=False)
+
+    async def _entries(self) -> dict[str, _Entry]:
+        entries = {}
+        for key in await self._database.keys(_MODELS):
+            if (buffer := await self._database.read(_MODELS, key)) is not None:
+                with suppress(msgspec.DecodeError):
+                    entries[key] = msgspec.json.decode(self._host.to_bytes(buffer), type=_Entry)
+        return entries
+
+    async def models(self) -> list[CachedModel]:
+        """The largest first."""
+        held, models = set(await self._database.keys(_BLOBS)), []
+        for key, entry in (await self._entries()).items():
+            if size := sum(blob.size for blob in set(entry.blobs) if blob.sha256 in held):
+                whole = all(blob.sha256 in held for blob in entry.blobs)
+                models.append(
+                    CachedModel(
+                        id=key, name=entry.name, weights=entry.weights, size=size, whole=whole
+                    )
+                )
+        return sorted(models, key=lambda model: -model.size)
+
+    async def delete(self, model_id: str) -> None:
+        """With every blob that no other model uses."""
+        others = (entry for key, entry in (await self._entries()).items() if key != model_id)
+        used = {blob.sha256 for entry in others for blob in entry.blobs}
+        changes: list[Change] = [(_MODELS, model_id, None)]
+        changes += [(_BLOBS, x, None) for x in await self._database.keys(_BLOBS) if x not in used]
+        await self._database.write(changes)
 
     async def read(self, blob: Blob, *, title: str) -> Buffer:
         """`title` names the blob in messages."""
@@ -107,13 +170,21 @@ class CachedSource:
         self.manifest = manifest
         self._cache = cache
         self._ahead: dict[int, asyncio.Task[Buffer]] = {}
+        self._entered = False
+
+    async def _enter(self) -> None:
+        if not self._entered:
+            self._entered = True
+            await self._cache.enter(self.manifest)
 
     async def read_file(self, name: str) -> bytes:
+        await self._enter()
         title = f"{name} of {self.manifest.name}"
         return await self._cache.read_bytes(self.manifest.files[name], title=title)
 
     async def read_shard(self, index: int) -> Buffer:
         """Also starts on the next shard, so that it arrives while this one uploads."""
+        await self._enter()
         shards = self.manifest.shards
         for wanted in range(index, min(index + 2, len(shards))):
             if wanted not in self._ahead:
