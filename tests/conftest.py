@@ -62,6 +62,18 @@ def hub(tmp_path, monkeypatch):
         yield hub
 
 
+@pytest.fixture
+def hub_account(hub, monkeypatch):
+    """That stand-in, signed in to. Its `uploads` are what has been pushed."""
+    from huggingface_hub import constants
+
+    from mock_hub import TOKEN
+
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    return hub
+
+
 @pytest.fixture(scope="session")
 def browser_config():
     return SimpleNamespace(**runpy.run_path(str(CHECKOUT / "playwright.config.py")))

@@ -12,8 +12,8 @@ RUNTIME = Path(__file__).parents[1] / "py_runtime"
 # A part may import those of later rows.
 LAYERS = [
     {"tab"},
-    {"benchmark"},
-    {"training", "generation"},
+    {"benchmark", "export"},
+    {"training", "generation", "gguf"},
     {"text", "models"},
     {"ops"},
     {"graph"},

@@ -73,10 +73,10 @@ def model_info(
 
 
 def _describe_gguf(origin: GgufOrigin) -> ModelInfo:
-    from tunetab_server.importing.gguf.config import make_config
+    from tunetab.gguf.config import make_config
+    from tunetab.gguf.tokenizer import check_tokenizer
     from tunetab_server.importing.gguf.header import read_header
-    from tunetab_server.importing.gguf.tensors import GgufSource
-    from tunetab_server.importing.gguf.tokenizer import check_tokenizer
+    from tunetab_server.importing.gguf.tensors import GgufSource, read_floats
 
     header = read_header(origin.path)
     architecture = header.metadata.get("general.architecture")
@@ -89,7 +89,7 @@ def _describe_gguf(origin: GgufOrigin) -> ModelInfo:
         metadata=header.metadata,
     )
     try:
-        published = make_config(header)
+        published = make_config(header, read_floats)
         config = read_config(published)
         _add_config(info, config)
         GgufSource(header, published, config.weight_shapes())

@@ -8,11 +8,12 @@ from gguf import GGMLQuantizationType as Type
 from gguf_files import convert, rope_divisors
 from tiny_models import FAMILIES
 from tunetab.errors import TunetabError
+from tunetab.gguf.config import make_config
+from tunetab.gguf.rope import recover_llama3_rope
 from tunetab.models.architecture import Attention, Rope
 from tunetab.models.config import read_config
-from tunetab_server.importing.gguf.config import make_config
 from tunetab_server.importing.gguf.header import read_header
-from tunetab_server.importing.gguf.rope import recover_llama3_rope
+from tunetab_server.importing.gguf.tensors import read_floats
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def config_with(checkpoint, path):
     def make(family, changes):
         draft = convert(checkpoint(family))
         draft.metadata |= changes
-        return make_config(read_header(draft.write(path)))
+        return make_config(read_header(draft.write(path)), read_floats)
 
     return make
 

@@ -7,10 +7,10 @@ from transformers.tokenization_utils_base import generate_merges
 from gguf_files import Draft, vocabulary
 from tokenizer_families import family_files, published_template, random_texts
 from tunetab.errors import TunetabError
+from tunetab.gguf.tokenizer import make_text_files
 from tunetab.text.chat import ChatFormat
 from tunetab.text.messages import Message
 from tunetab_server.importing.gguf.header import read_header
-from tunetab_server.importing.gguf.tokenizer import make_text_files
 
 # tokenizer.ggml.pre and the template.
 FAMILIES = {

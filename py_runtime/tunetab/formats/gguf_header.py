@@ -27,8 +27,8 @@ MAX_ENTRIES = 1 << 16
 MAX_ARRAY_ITEMS = 1 << 23  # of all arrays together
 
 # The types of metadata values, by their numbers.
-_FLOAT32, _STRING, _ARRAY = 6, 8, 9
-_NUMBERS = {
+FLOAT32, STRING, ARRAY = 6, 8, 9
+NUMBERS = {
     **dict(enumerate(["u1", "i1", "<u2", "<i2", "<u4", "<i4", "<f4", "?"])),
     **dict(enumerate(["<u8", "<i8", "<f8"], 10)),
 }
@@ -147,10 +147,10 @@ class _Parser(Generic[TensorType]):
         return name
 
     def _value(self, kind: int) -> Any:
-        if kind != _ARRAY:
+        if kind != ARRAY:
             (value,) = self._values(kind, 1)
             # The shortest decimal that gives this f32: 1e-06 again, not 9.999999974752427e-07.
-            return float(str(np.float32(value))) if kind == _FLOAT32 else value
+            return float(str(np.float32(value))) if kind == FLOAT32 else value
         kind, count = self._unpack("<IQ")
         self._items_left -= count
         if self._items_left < 0:
@@ -158,11 +158,11 @@ class _Parser(Generic[TensorType]):
         return self._values(kind, count)
 
     def _values(self, kind: int, count: int) -> list[Any]:
-        if kind == _STRING:
+        if kind == STRING:
             return self._strings(count)
-        if kind not in _NUMBERS:
+        if kind not in NUMBERS:
             self._damaged(f"holds values of type {kind}, which cannot stand there")
-        dtype = np.dtype(_NUMBERS[kind])
+        dtype = np.dtype(NUMBERS[kind])
         return list(np.frombuffer(self._take(count * dtype.itemsize), dtype).tolist())
 
     def _tensor(self) -> StoredTensor[TensorType]:

@@ -17,6 +17,7 @@ MODEL_TYPES = {
     "qwen35": "qwen3_5_text",
     "gemma3": "gemma3_text",
 }
+EMBEDDING, HEAD, ROPE_DIVISORS = "token_embd.weight", "output.weight", "rope_freqs.weight"
 # Some converters join these tensors of a block, rows after rows.
 FUSED = {
     "attn_qkv": ("attn_q", "attn_k", "attn_v"),

@@ -1,8 +1,7 @@
-"""Reads a LoRA adapter from a GGUF file, as llama.cpp's converter writes it."""
+"""A LoRA adapter as a GGUF file, in the form that llama.cpp's converter writes."""
 
 import io
 from collections.abc import Iterable
-from enum import IntEnum
 from pathlib import Path
 
 import numpy as np
@@ -10,40 +9,22 @@ import numpy as np
 from tunetab.errors import TunetabError
 from tunetab.formats.gguf_header import Header, StoredTensor, parse_header
 from tunetab.formats.gguf_layout import GgufLayout, take_column_blocks
-from tunetab.formats.manifest import BLOCKS
+from tunetab.formats.gguf_writer import PLAIN_BLOCKS, Metadata, PlainType, encode_header, padding
 from tunetab.formats.peft import LoraWeights, Matrix, Pairs, require_finite
-from tunetab.formats.safetensors import decode_floats
-
-
-class _Type(IntEnum):
-    """Those that the converter writes."""
-
-    F32 = 0
-    F16 = 1
-    Q8_0 = 8
-    BF16 = 30
-
-
-_BLOCKS = {
-    _Type.F32: BLOCKS["f32"],
-    _Type.F16: BLOCKS["f16"],
-    _Type.Q8_0: BLOCKS["q8_0"],
-    _Type.BF16: BLOCKS["bf16"],
-}
-_Q8_0 = np.dtype([("scale", "<f2"), ("levels", "i1", 32)])
+from tunetab.formats.quantization.dequantize import dequantize
 
 
 def read_gguf_lora(
     data: bytes, layout: GgufLayout, shapes: dict[str, tuple[int, int]], *, name: str
 ) -> LoraWeights:
     """`shapes` are the model's linear modules. The result has PEFT's order of rows and columns."""
-    header = parse_header(io.BytesIO(data), path=Path(name), blocks=_BLOCKS)
+    header = parse_header(io.BytesIO(data), path=Path(name), blocks=PLAIN_BLOCKS)
     alpha = _check_metadata(header, layout)
     left = dict(header.tensors)
     pairs: Pairs = {}
     for path, shape in shapes.items():
         weight = f"{path}.weight"
-        keys = [f"{layout.gguf_name(weight)}.lora_{side}" for side in "ab"]
+        keys = _keys(layout, weight)
         if not any(key in left for key in keys):
             continue
         a, b = _read_pair(data, left, keys, name=name)
@@ -65,7 +46,7 @@ def read_gguf_lora(
     return LoraWeights(rank=rank, alpha=alpha or rank, pairs=pairs)
 
 
-def _check_metadata(header: Header[_Type], layout: GgufLayout) -> float:
+def _check_metadata(header: Header[PlainType], layout: GgufLayout) -> float:
     """Gives alpha."""
     metadata, name = header.metadata, header.path
     if (metadata.get("general.type"), metadata.get("adapter.type")) != ("adapter", "lora"):
@@ -84,22 +65,42 @@ def _check_metadata(header: Header[_Type], layout: GgufLayout) -> float:
 
 
 def _read_pair(
-    data: bytes, left: dict[str, StoredTensor[_Type]], keys: Iterable[str], *, name: str
+    data: bytes, left: dict[str, StoredTensor[PlainType]], keys: Iterable[str], *, name: str
 ) -> list[Matrix]:
     pair = {}
     for key in keys:
         if key not in left or len(left[key].shape) != 2:
             raise TunetabError(f"{name} lacks the matrix {key}.")
+        stored = left.pop(key)
+        packed = memoryview(data)[stored.start : stored.start + stored.size]
         with np.errstate(invalid="ignore"):
-            pair[key] = _floats(data, left.pop(key))
+            pair[key] = dequantize(packed, stored.type.dtype).reshape(stored.shape)
     require_finite(pair)
     return list(pair.values())
 
 
-def _floats(data: bytes, stored: StoredTensor[_Type]) -> Matrix:
-    packed = memoryview(data)[stored.start : stored.start + stored.size]
-    if stored.type != _Type.Q8_0:
-        return decode_floats(packed, stored.type.name).reshape(stored.shape)
-    blocks = np.frombuffer(packed, _Q8_0)
-    values: Matrix = blocks["scale"].astype(np.float32)[:, None] * blocks["levels"]
-    return values.reshape(stored.shape)
+def write_gguf_lora(weights: LoraWeights, layout: GgufLayout, about: Metadata) -> bytes:
+    """In f32. `about` is further metadata."""
+    tensors = {}
+    for path, (a, b) in weights.pairs.items():
+        weight = f"{path}.weight"
+        blocks = layout.column_blocks(weight)
+        key_a, key_b = _keys(layout, weight)
+        tensors[key_a] = take_column_blocks(a, blocks) if blocks else a
+        # An alpha of 0 cannot say that the scale is 0.
+        tensors[key_b] = b[layout.row_order(weight, len(b))] * bool(weights.scale)
+    metadata = {
+        "general.architecture": layout.architecture,
+        "general.type": "adapter",
+        **about,
+        "adapter.type": "lora",
+        # llama.cpp knows no rsLoRA, and always divides by the rank.
+        "adapter.lora.alpha": float(weights.scale * weights.rank),
+    }
+    header = encode_header(metadata, {key: ("f32", x.shape) for key, x in tensors.items()})
+    bodies = (matrix.astype("<f4").tobytes() for matrix in tensors.values())
+    return header + b"".join(body + padding(len(body)) for body in bodies)
+
+
+def _keys(layout: GgufLayout, weight: str) -> list[str]:
+    return [f"{layout.gguf_name(weight)}.lora_{side}" for side in "ab"]

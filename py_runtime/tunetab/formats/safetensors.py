@@ -20,6 +20,7 @@ MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 # The types that we decode. A file may hold others, in tensors that nobody asks for.
 FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 
+_LARGEST = {"F16": 65504.0, "BF16": 3.38e38}
 _METADATA = "__metadata__"
 _Size = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -108,20 +109,46 @@ def read_tensors(
     return tensors, header.metadata
 
 
-def write_tensors(
-    tensors: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None
+def encode_floats(values: NDArray[Any], dtype: str, *, name: str = "A tensor") -> bytes:
+    """Rounds to nearest, ties to even. Refuses a value beyond the type's range."""
+    single = np.ascontiguousarray(values, "<f4")
+    if dtype == "F32":
+        return single.tobytes()
+    if (largest := max(single.max(initial=0), -single.min(initial=0))) > _LARGEST[dtype]:
+        raise TunetabError(
+            f"{name} holds a value of size {largest:g}, which {dtype.lower()} cannot store. "
+            "Use f32."
+        )
+    if dtype == "F16":
+        return single.astype("<f2").tobytes()
+    bits = single.view("<u4")
+    rounded: NDArray[np.uint32] = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
+    return rounded.astype("<u2").tobytes()
+
+
+def encode_header(
+    tensors: Mapping[str, tuple[str, tuple[int, ...]]], metadata: Mapping[str, str] | None = None
 ) -> bytes:
-    """Stores float16 arrays as F16 and all others as F32."""
+    """What goes before the bytes of `tensors`, each given as (dtype, shape), in that order."""
     entries: dict[str, Any] = {_METADATA: dict(metadata)} if metadata else {}
-    parts = []
     offset = 0
-    # Wider types first, so that every tensor is aligned for readers that map the file.
-    for key in sorted(tensors, key=lambda key: (tensors[key].dtype == np.float16, key)):
-        values = tensors[key]
-        dtype, layout = ("F16", "<f2") if values.dtype == np.float16 else ("F32", "<f4")
-        parts.append(values.astype(layout, copy=False).tobytes())
-        entries[key] = TensorInfo(dtype, values.shape, (offset, offset + len(parts[-1])))
-        offset += len(parts[-1])
+    for key, (dtype, shape) in tensors.items():
+        start, offset = offset, offset + FLOAT_BYTES[dtype] * math.prod(shape)
+        entries[key] = TensorInfo(dtype, shape, (start, offset))
     header = msgspec.json.encode(entries)
     header += b" " * (-len(header) % LENGTH_BYTES)
-    return b"".join([len(header).to_bytes(LENGTH_BYTES, "little"), header, *parts])
+    return len(header).to_bytes(LENGTH_BYTES, "little") + header
+
+
+def write_tensors(
+    tensors: Mapping[str, NDArray[Any]],
+    metadata: Mapping[str, str] | None = None,
+    *,
+    dtype: str | None = None,
+) -> bytes:
+    """Without a `dtype`, stores float16 arrays as F16 and all others as F32."""
+    types = {k: dtype or ("F16" if x.dtype == np.float16 else "F32") for k, x in tensors.items()}
+    # Wider types first, so that every tensor is aligned for readers that map the file.
+    order = sorted(tensors, key=lambda key: (-FLOAT_BYTES[types[key]], key))
+    header = encode_header({key: (types[key], tensors[key].shape) for key in order}, metadata)
+    return b"".join([header, *(encode_floats(tensors[x], types[x], name=x) for x in order)])

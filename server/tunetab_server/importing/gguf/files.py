@@ -8,10 +8,10 @@ from typing import BinaryIO
 
 import msgspec
 
-from tunetab_server.importing.gguf.config import make_config
+from tunetab.gguf.config import make_config
+from tunetab.gguf.tokenizer import make_text_files
 from tunetab_server.importing.gguf.header import read_header
-from tunetab_server.importing.gguf.tensors import GgufSource
-from tunetab_server.importing.gguf.tokenizer import make_text_files
+from tunetab_server.importing.gguf.tensors import GgufSource, read_floats
 from tunetab_server.importing.origin import CONFIG_FILE
 
 
@@ -20,7 +20,7 @@ class GgufFiles:
         self.name = str(path)
         self.revision = None
         self._header = read_header(path)
-        self._config = make_config(self._header)
+        self._config = make_config(self._header, read_floats)
 
     @cached_property
     def _contents(self) -> dict[str, bytes]:

@@ -12,12 +12,11 @@ from gguf.quants import dequantize
 from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
-from tunetab.formats.gguf_layout import FUSED, GgufLayout, take_column_blocks
+from tunetab.formats.gguf_layout import FUSED, ROPE_DIVISORS, GgufLayout, take_column_blocks
 from tunetab.formats.manifest import BLOCKS, WeightType
 from tunetab_server.importing.gguf.header import Header, StoredTensor
 from tunetab_server.importing.tensors import PIECE_BYTES, TensorSpec
 
-EMBEDDING, HEAD, ROPE_DIVISORS = "token_embd.weight", "output.weight", "rope_freqs.weight"
 # What a matrix becomes if no kernel reads its type. Its rounding, 1 in 2,000, is far below the
 # step of any packed type.
 WIDENED: WeightType = "f16"
@@ -102,8 +101,11 @@ class GgufSource:
             yield take_column_blocks(rows, np.argsort(blocks)) if blocks else rows
 
 
-def read_floats(header: Header, name: str, stored: StoredTensor) -> NDArray[np.float32]:
-    """A small tensor, whole."""
+def read_floats(
+    header: Header, name: str, stored: StoredTensor | None = None
+) -> NDArray[np.float32]:
+    """A small tensor, whole. `stored` is needed for a part of a fused one."""
+    stored = stored or header.tensors[name]
     _require_readable(header, name, stored.type)
     as_one_row = replace(stored, shape=(1, math.prod(stored.shape)))
     with header.path.open("rb") as file, np.errstate(all="ignore"):

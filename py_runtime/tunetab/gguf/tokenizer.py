@@ -1,18 +1,27 @@
 """The tokenizer files that a GGUF file's vocabulary and template were taken from."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Annotated, Any
 
 import msgspec
-from gguf.constants import TokenType
 from msgspec import field
 
 from tunetab.errors import TunetabError
-from tunetab_server.importing.gguf.config import refuse
-from tunetab_server.importing.gguf.header import Header
+from tunetab.gguf.config import Header, refuse
 
-_PREFIX = "tokenizer.ggml."
-_SPACE = "\u2581"  # how SentencePiece spells a space
+
+class TokenType(IntEnum):
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+PREFIX = "tokenizer.ggml."
+SPACE = "\u2581"  # how SentencePiece spells a space
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
 
 # A file names one end token, where generation_config.json listed several. These end a text in
@@ -55,7 +64,7 @@ def _words(*, marks: str = "", digits: str = "") -> list[Stage]:
 _GPT2_WORDS = _BYTE_LEVEL | {"use_regex": True}
 _LLAMA3 = _Family(splitters=_words(digits="{1,3}"), whole_words=True, adds_bos=True)
 _QWEN2 = _Family(splitters=_words(), nfc=True)
-_FAMILIES = {
+FAMILIES = {
     "gpt-2": _Family(splitters=[_GPT2_WORDS]),
     "smollm": _Family(splitters=[{"type": "Digits", "individual_digits": True}, _GPT2_WORDS]),
     "llama-bpe": _LLAMA3,
@@ -67,7 +76,7 @@ _FAMILIES = {
 }
 
 
-class _Keys(msgspec.Struct, kw_only=True):
+class TokenizerKeys(msgspec.Struct, kw_only=True):
     model: str
     pre: str = ""
     tokens: list[str]
@@ -78,6 +87,7 @@ class _Keys(msgspec.Struct, kw_only=True):
     eos_token_id: TokenId = None
     eot_token_id: TokenId = None
     eom_token_id: TokenId = None
+    eos_token_ids: list[Annotated[int, msgspec.Meta(ge=0)]] = []  # Ollama's key for all of them
     unknown_token_id: TokenId = None
     padding_token_id: TokenId = None
     add_bos_token: bool | None = None
@@ -109,7 +119,7 @@ _UNSUPPORTED = (
 def make_text_files(header: Header) -> dict[str, bytes]:
     keys = _read_keys(header)
     if keys.model == "gpt2":
-        family = _FAMILIES[keys.pre]
+        family = FAMILIES[keys.pre]
         vocab = _vocabulary(header, keys)
         tokenizer, adds_bos = _byte_level(keys, family, vocab), family.adds_bos
     else:
@@ -122,9 +132,9 @@ def make_text_files(header: Header) -> dict[str, bytes]:
     tokenizer |= {"version": "1.0", "added_tokens": added, "post_processor": None}
     if adds_bos if keys.add_bos_token is None else keys.add_bos_token:
         if named.get("bos_token") not in vocab:
-            refuse(header, f"{_PREFIX}bos_token_id", "though its texts start with that token")
+            refuse(header, f"{PREFIX}bos_token_id", "though its texts start with that token")
         tokenizer["post_processor"] = _starting_with(named["bos_token"], vocab[named["bos_token"]])
-    ends = [keys.eos_token_id, keys.eot_token_id, keys.eom_token_id]
+    ends = [keys.eos_token_id, keys.eot_token_id, keys.eom_token_id, *keys.eos_token_ids]
     ends += [token["id"] for token in added if token["special"] and token["content"] in _ENDS]
     end_ids = [i for i in dict.fromkeys(ends) if i is not None and i < len(keys.tokens)]
 
@@ -146,37 +156,37 @@ def check_tokenizer(header: Header) -> None:
     _read_keys(header)
 
 
-def _read_keys(header: Header) -> _Keys:
-    own = {k.removeprefix(_PREFIX): v for k, v in header.metadata.items() if k.startswith(_PREFIX)}
+def _read_keys(header: Header) -> TokenizerKeys:
+    own = {k.removeprefix(PREFIX): v for k, v in header.metadata.items() if k.startswith(PREFIX)}
     if own.get("model") not in ("gpt2", "llama"):
-        refuse(header, f"{_PREFIX}model", "and Tunetab reads gpt2 and llama")
+        refuse(header, f"{PREFIX}model", "and Tunetab reads gpt2 and llama")
     for key in _UNSUPPORTED:
         if own.get(key):
-            refuse(header, _PREFIX + key)
+            refuse(header, PREFIX + key)
     try:
-        keys = msgspec.convert(own, _Keys)
+        keys = msgspec.convert(own, TokenizerKeys)
     except msgspec.ValidationError as error:
-        reason = str(error).replace("`$.", f"`{_PREFIX}")
+        reason = str(error).replace("`$.", f"`{PREFIX}")
         raise TunetabError(f"The tokenizer of {header.path} cannot be used: {reason}") from error
     for key in ("token_type", *(["scores"] if keys.model == "llama" else [])):
         if (count := len(getattr(keys, key))) != len(keys.tokens):
             raise TunetabError(
-                f"{header.path} has {len(keys.tokens):,} tokens and {count:,} {_PREFIX}{key}."
+                f"{header.path} has {len(keys.tokens):,} tokens and {count:,} {PREFIX}{key}."
             )
-    if keys.model == "gpt2" and keys.pre not in _FAMILIES:
-        refuse(header, f"{_PREFIX}pre", f"and Tunetab splits text for {', '.join(_FAMILIES)}")
+    if keys.model == "gpt2" and keys.pre not in FAMILIES:
+        refuse(header, f"{PREFIX}pre", f"and Tunetab splits text for {', '.join(FAMILIES)}")
     if keys.model == "gpt2" and not keys.merges:
-        raise TunetabError(f"{header.path} lacks {_PREFIX}merges.")
+        raise TunetabError(f"{header.path} lacks {PREFIX}merges.")
     is_gemma = header.metadata.get("general.architecture") == "gemma3"
     if keys.model == "llama" and keys.add_space_prefix is None and not is_gemma:
         raise TunetabError(
             f"{header.path} has a SentencePiece tokenizer that puts a space before each text "
-            f"({_PREFIX}add_space_prefix is not false), which is not supported."
+            f"({PREFIX}add_space_prefix is not false), which is not supported."
         )
     return keys
 
 
-def _vocabulary(header: Header, keys: _Keys) -> dict[str, int]:
+def _vocabulary(header: Header, keys: TokenizerKeys) -> dict[str, int]:
     """With the added tokens, because `tokenizers` renumbers any that are not in it."""
     vocab: dict[str, int] = {}
     for index, (token, kind) in enumerate(zip(keys.tokens, keys.token_type, strict=True)):
@@ -190,7 +200,7 @@ def _vocabulary(header: Header, keys: _Keys) -> dict[str, int]:
     return vocab
 
 
-def _added_tokens(keys: _Keys) -> list[dict[str, Any]]:
+def _added_tokens(keys: TokenizerKeys) -> list[dict[str, Any]]:
     plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     return [
         plain | {"id": index, "content": token, "special": kind in _SPECIAL}
@@ -214,7 +224,7 @@ def _starting_with(bos: str, bos_id: int) -> Stage:
     }
 
 
-def _byte_level(keys: _Keys, family: _Family, vocab: dict[str, int]) -> Stage:
+def _byte_level(keys: TokenizerKeys, family: _Family, vocab: dict[str, int]) -> Stage:
     nfc = family.nfc if keys.nfc is None else keys.nfc
     model = {"type": "BPE", "ignore_merges": family.whole_words}
     return {
@@ -225,16 +235,16 @@ def _byte_level(keys: _Keys, family: _Family, vocab: dict[str, int]) -> Stage:
     }
 
 
-def _restore_sentencepiece(keys: _Keys) -> None:
+def _restore_sentencepiece(keys: TokenizerKeys) -> None:
     """The converter respells the spaces of added tokens and overwrites their score of 0."""
     for index, token in enumerate(keys.tokens):
         if token in _GEMMA_TURNS:
             keys.token_type[index] = TokenType.CONTROL
         if keys.token_type[index] in (*_SPECIAL, TokenType.USER_DEFINED):
-            keys.tokens[index], keys.scores[index] = token.replace(" ", _SPACE), 0.0
+            keys.tokens[index], keys.scores[index] = token.replace(" ", SPACE), 0.0
 
 
-def _sentencepiece(keys: _Keys, vocab: dict[str, int]) -> Stage:
+def _sentencepiece(keys: TokenizerKeys, vocab: dict[str, int]) -> Stage:
     """As transformers converts Gemma's: every way to make a token is a merge, the best first."""
     lengths = set(map(len, vocab))  # keeps one very long token from taking quadratic time
     ranked = [
@@ -247,12 +257,12 @@ def _sentencepiece(keys: _Keys, vocab: dict[str, int]) -> Stage:
     unknown = keys.named_ids().get("unk_token")
     model = {"type": "BPE", "byte_fallback": True, "fuse_unk": True}
     return {
-        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE},
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": SPACE},
         "pre_tokenizer": None,
         "decoder": {
             "type": "Sequence",
             "decoders": [
-                {"type": "Replace", "pattern": {"String": _SPACE}, "content": " "},
+                {"type": "Replace", "pattern": {"String": SPACE}, "content": " "},
                 {"type": "ByteFallback"},
                 {"type": "Fuse"},
             ],

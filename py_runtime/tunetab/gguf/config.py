@@ -1,19 +1,22 @@
 """A config.json from GGUF metadata, with llama.cpp's defaults for what the file leaves out."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import msgspec
 from msgspec import field
 
 from tunetab.errors import TunetabError
-from tunetab.formats.gguf_layout import MODEL_TYPES
+from tunetab.formats import gguf_header
+from tunetab.formats.gguf_layout import EMBEDDING, HEAD, MODEL_TYPES, ROPE_DIVISORS, Floats
+from tunetab.gguf.rope import recover_llama3_rope
 from tunetab.models.config import Positive, Size, read_config
-from tunetab_server.importing.gguf.header import Header
-from tunetab_server.importing.gguf.rope import recover_llama3_rope
-from tunetab_server.importing.gguf.tensors import EMBEDDING, HEAD, ROPE_DIVISORS, read_floats
 
-_CLASSES = {
+Header = gguf_header.Header[Any]
+ReadFloats = Callable[[Header, str], Floats]  # a small tensor of the file, by its name
+
+CLASSES = {
     "llama": "LlamaForCausalLM",
     "qwen2": "Qwen2ForCausalLM",
     "qwen3": "Qwen3ForCausalLM",
@@ -47,7 +50,7 @@ _ROTATED = "prism.hadamard."
 Count = Annotated[int, msgspec.Meta(ge=0, le=1024)]
 
 
-class _Keys(msgspec.Struct, kw_only=True):
+class ModelKeys(msgspec.Struct, kw_only=True):
     block_count: Count
     context_length: Size
     embedding_length: Size
@@ -67,13 +70,19 @@ class _Keys(msgspec.Struct, kw_only=True):
         return self.key_length or self.embedding_length // self.heads
 
 
-class _GemmaKeys(_Keys, kw_only=True):
+class GemmaKeys(ModelKeys, kw_only=True):
     window: Annotated[int, msgspec.Meta(ge=0)] = field(name="attention.sliding_window", default=0)
     pattern: Size | list[bool | int] = field(name="attention.sliding_window_pattern", default=6)
     local_theta: Positive = field(name="rope.freq_base_swa", default=10000.0)
 
+    @property
+    def query_scalar(self) -> int:
+        """The file does not hold it. llama.cpp knows the one exception by its depth."""
+        is_27b = self.block_count == _GEMMA_27B_LAYERS
+        return self.embedding_length // self.heads if is_27b else self.head_size
 
-class _Qwen35Keys(_Keys, kw_only=True):
+
+class Qwen35Keys(ModelKeys, kw_only=True):
     # The last blocks may be a head that drafts further tokens, which we do not run.
     nextn_predict_layers: Count = 0
     full_attention_interval: Size = 4
@@ -85,7 +94,7 @@ class _Qwen35Keys(_Keys, kw_only=True):
     value_width: Size = field(name="ssm.inner_size")
 
 
-_OWN_KEYS: dict[str, type[_Keys]] = {"gemma3": _GemmaKeys, "qwen35": _Qwen35Keys}
+_OWN_KEYS: dict[str, type[ModelKeys]] = {"gemma3": GemmaKeys, "qwen35": Qwen35Keys}
 
 
 def refuse(header: Header, key: str, reason: str = "which is not supported") -> NoReturn:
@@ -93,7 +102,7 @@ def refuse(header: Header, key: str, reason: str = "which is not supported") -> 
     raise TunetabError(f"{header.path} sets {key[:100]!r} to {value!r:.100}, {reason}.")
 
 
-def make_config(header: Header) -> dict[str, Any]:
+def make_config(header: Header, read_floats: ReadFloats) -> dict[str, Any]:
     """Refuses, by name, whatever would make the decoder compute something else."""
     architecture = _architecture(header)
     keys = _read_keys(header, architecture)
@@ -101,7 +110,7 @@ def make_config(header: Header) -> dict[str, Any]:
     if embedding is None:
         raise TunetabError(f"{header.path} lacks the tensor {EMBEDDING}.")
     config: dict[str, Any] = {
-        "architectures": [_CLASSES[architecture]],
+        "architectures": [CLASSES[architecture]],
         "model_type": MODEL_TYPES[architecture],
         "vocab_size": embedding.shape[0],
         "hidden_size": keys.embedding_length,
@@ -113,11 +122,11 @@ def make_config(header: Header) -> dict[str, Any]:
         "max_position_embeddings": keys.context_length,
         "rms_norm_eps": keys.norm_eps,
         "tie_word_embeddings": HEAD not in header.tensors,
-        "rope_parameters": _rope(header, keys, architecture),
+        "rope_parameters": _rope(header, keys, architecture, read_floats),
     }
-    if isinstance(keys, _GemmaKeys):
+    if isinstance(keys, GemmaKeys):
         config |= _gemma(keys, config["rope_parameters"])
-    if isinstance(keys, _Qwen35Keys):
+    if isinstance(keys, Qwen35Keys):
         config |= _qwen35(header, keys)
     try:
         read_config(config)
@@ -138,8 +147,8 @@ def _architecture(header: Header) -> str:
     return architecture
 
 
-def _read_keys(header: Header, architecture: str) -> _Keys:
-    shape = _OWN_KEYS.get(architecture, _Keys)
+def _read_keys(header: Header, architecture: str) -> ModelKeys:
+    shape = _OWN_KEYS.get(architecture, ModelKeys)
     prefix = f"{architecture}."
     own = {k.removeprefix(prefix): v for k, v in header.metadata.items() if k.startswith(prefix)}
     if own.get("rope.scaling.type", "none") not in ("none", "linear"):
@@ -165,7 +174,9 @@ def _read_keys(header: Header, architecture: str) -> _Keys:
     return keys
 
 
-def _rope(header: Header, keys: _Keys, architecture: str) -> dict[str, Any]:
+def _rope(
+    header: Header, keys: ModelKeys, architecture: str, read_floats: ReadFloats
+) -> dict[str, Any]:
     rope: dict[str, Any] = {"rope_type": "default", "rope_theta": keys.theta}
     size = keys.rope_size or keys.head_size
     if architecture == "qwen35":
@@ -181,7 +192,7 @@ def _rope(header: Header, keys: _Keys, architecture: str) -> dict[str, Any]:
             refuse(header, "llama.rope.scaling.factor", f"which cannot go with {ROPE_DIVISORS}")
         scaling = None
         if header.tensors[ROPE_DIVISORS].shape == (size // 2,):
-            divisors = read_floats(header, ROPE_DIVISORS, header.tensors[ROPE_DIVISORS])
+            divisors = read_floats(header, ROPE_DIVISORS)
             scaling = recover_llama3_rope(divisors, theta=keys.theta)
         if scaling is None:
             raise TunetabError(
@@ -192,16 +203,14 @@ def _rope(header: Header, keys: _Keys, architecture: str) -> dict[str, Any]:
     return rope | {"rope_type": "linear", "factor": keys.factor} if stretched else rope
 
 
-def _gemma(keys: _GemmaKeys, rope: dict[str, Any]) -> dict[str, Any]:
+def _gemma(keys: GemmaKeys, rope: dict[str, Any]) -> dict[str, Any]:
     sliding = keys.pattern
     if isinstance(sliding, int):
         sliding = [(layer + 1) % sliding != 0 for layer in range(keys.block_count)]
-    # The file does not hold the scale of attention. llama.cpp knows the one exception by its depth.
-    is_27b = keys.block_count == _GEMMA_27B_LAYERS
     return {
         "layer_types": [_SLIDING if slides and keys.window else _FULL for slides in sliding],
         "sliding_window": keys.window or keys.context_length,
-        "query_pre_attn_scalar": keys.embedding_length // keys.heads if is_27b else keys.head_size,
+        "query_pre_attn_scalar": keys.query_scalar,
         "rope_parameters": {
             _FULL: rope,
             _SLIDING: {"rope_type": "default", "rope_theta": keys.local_theta},
@@ -209,7 +218,7 @@ def _gemma(keys: _GemmaKeys, rope: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _qwen35(header: Header, keys: _Qwen35Keys) -> dict[str, Any]:
+def _qwen35(header: Header, keys: Qwen35Keys) -> dict[str, Any]:
     layers = keys.block_count - keys.nextn_predict_layers
     recurrent = keys.recurrent or [
         (layer + 1) % keys.full_attention_interval != 0 for layer in range(layers)

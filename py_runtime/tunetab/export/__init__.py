@@ -1,0 +1,1 @@
+"""A trained adapter as files that other programs run, written and checked on either host."""
