@@ -100,7 +100,6 @@ def create_app(
         routes=[
             *extra_routes,
             Route("/", page),
-            Route("/benchmark", page),
             Route("/api/models", models),
             Route("/api/gpu", gpu),
             Route("/api/imports", imports, methods=["POST"]),

@@ -1,15 +1,14 @@
 """The real `tunetab` command, and a user's hands on its page."""
 
-import json
-import re
 import subprocess
 import sysconfig
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
+from page_user import User
 from tiny_models import save_tiny_model
 from tiny_tokenizer import save_tiny_tokenizer
 
@@ -34,78 +33,52 @@ def serve(tmp_path_factory):
     return running
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def tiny_url(serve, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model") / "tiny"
     with serve("--model", save_tiny_tokenizer(save_tiny_model(folder))) as url:
         yield url
 
 
-class User:
-    """Finds controls as a person does, by role and label."""
+@pytest.fixture(scope="package")
+def browser(browser_config):
+    """Until the last test here, during which `asyncio.run` fails on the main thread."""
+    expect.set_options(timeout=1000 * browser_config.PAGE_TIMEOUT_SECONDS)
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(**browser_config.launch_options())) as browser,
+    ):
+        yield browser
 
-    def __init__(self, page):
-        self.page = page
-        self.errors = []
-        self.status = page.locator("#run-status")
-        self.answers = page.locator(".answer")
-        page.on("pageerror", lambda error: self.errors.append(str(error)))
-        page.on("console", self._note_error)
 
-    def _note_error(self, message):
-        if message.type in ("error", "warning") and "No available adapters" not in message.text:
-            self.errors.append(message.text)
+@pytest.fixture(scope="package")
+def shared_user(browser, browser_config, tiny_url):
+    with closing(browser.new_context()) as context:
+        context.set_default_timeout(1000 * browser_config.PAGE_TIMEOUT_SECONDS)
+        yield User(context.new_page()).open(tiny_url)
 
-    def open(self, url):
-        self.page.goto(url)
-        failure = self.page.locator('#page-notice[data-level="error"]')
-        expect(self.page.locator("#workspace:not([inert])").or_(failure)).to_be_visible()
-        assert failure.all_inner_texts() == []
-        return self
 
-    def button(self, name):
-        return self.page.get_by_role("button", name=name, exact=True)
+@pytest.fixture
+def user(shared_user):
+    """In one tab for all tests, since Python takes seconds to start and a device to compile.
 
-    def choose(self, rows, name="rows.jsonl"):
-        """`rows` is the file's text, or a list of its JSON values."""
-        text = rows if isinstance(rows, str) else "".join(json.dumps(row) + "\n" for row in rows)
-        with self.page.expect_file_chooser() as chooser:
-            self.page.locator("#data-pick").click()
-        chooser.value.set_files({"name": name, "mimeType": "text/plain", "buffer": text.encode()})
+    It has whatever runs earlier tests made. Leave it with the GPU free.
+    """
+    yield shared_user
+    shared_user.page.context.unroute_all()
+    shared_user.page.set_viewport_size({"width": 1280, "height": 720})
+    shared_user.check_guards()
 
-    def set(self, settings):
-        if not self.page.get_by_label("Rank").is_visible():
-            self.page.get_by_text("Settings", exact=True).click()
-        for label, value in settings.items():
-            self.page.get_by_label(label).fill(str(value))
-            self.page.get_by_label(label).blur()
 
-    def wait_until_saved(self, step):
-        """Returns the saved step, which is `step` or later."""
-        failure = self.page.locator('#run-notice[data-level="error"]')
-        while (saved := self.saved_step()) < step:
-            later = self.page.get_by_text(re.compile(rf"^Saved at step (?!{saved:,}$)"))
-            expect(later.or_(failure).first).to_be_visible()
-            assert failure.all_inner_texts() == []
-        return saved
-
-    def saved_step(self):
-        text = self.page.locator("#run-saved").inner_text()
-        return int(text.removeprefix("Saved at step ").replace(",", "") or 0)
-
-    def ask(self, question):
-        self.page.get_by_label("Message").fill(question)
-        self.page.keyboard.press("Enter")
-
-    def download(self):
-        with self.page.expect_download() as download:
-            self.button("Download adapter").click()
-        return download.value
+@pytest.fixture(scope="package")
+def trained(shared_user):
+    """The id of a finished run in `user`'s tab, on page_user.ROWS."""
+    return shared_user.train()
 
 
 @pytest.fixture
 def new_user():
-    """Makes the user of a page. Any error in a console fails the test."""
+    """Makes the user of a page of the test's own, under the same guards."""
     users = []
 
     def make(page):
@@ -113,9 +86,5 @@ def new_user():
         return users[-1]
 
     yield make
-    assert [error for user in users for error in user.errors] == []
-
-
-@pytest.fixture
-def user(new_user, page):
-    return new_user(page)
+    for user in users:
+        user.check_guards()

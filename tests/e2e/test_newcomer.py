@@ -50,7 +50,7 @@ def train_with_a_reload(user):
     page.reload()
     expect(page.locator("#run-notice")).to_contain_text(f"from its checkpoint at step {saved}")
     expect(page.get_by_role("img", name=first_loss)).to_be_visible()
-    expect(page.locator(".choice:has(:checked)")).to_contain_text("saved in this browser")
+    expect(page.locator("#models .choice:has(:checked)")).to_contain_text("saved in this browser")
     expect(user.status).to_have_text("Training")
     user.wait_until_saved(STEPS)
     expect(user.status).to_have_text("Finished")
@@ -75,7 +75,10 @@ def chat_both_ways(user):
     return tuned, text.text_content()
 
 
-def test_a_newcomer_trains_chats_and_downloads(user, serve, smollm2, store, native, tmp_path):
+def test_a_newcomer_trains_chats_and_downloads(
+    new_user, page, serve, smollm2, store, native, tmp_path
+):
+    user = new_user(page)
     with serve() as url:
         train_with_a_reload(user.open(url))
         tuned, base = chat_both_ways(user)

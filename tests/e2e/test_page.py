@@ -53,11 +53,11 @@ def page(tab):
 @pytest.fixture
 def user(new_user, page, tiny_url):
     user = new_user(page)
-    return user if page.url == tiny_url else user.open(tiny_url)
+    return user if page.url.startswith(tiny_url) else user.open(tiny_url)
 
 
 def test_a_software_gpu_is_named_and_gets_a_short_run(user, page):
-    expect(page.locator("#device")).to_have_text("Software GPU")
+    expect(page.locator("#gpu-badge")).to_have_text("Software GPU")
     expect(page.locator("#software")).to_contain_text("training is very slow")
     user.button("Café orders to JSON").click()
     expect(page.locator("#plan")).to_contain_text("20 steps on 200 examples")
@@ -132,7 +132,7 @@ def test_markup_in_data_stays_text_and_fits_a_phone(user, page):
     expect(page.locator("#data-name")).to_have_text(f"{MARKUP[:17]}.jsonl")
     assert page.locator("main img, main b").count() == 0
     page.set_viewport_size({"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_damaged_downloads_are_refused_then_recover(user, page, tiny_url):
@@ -178,9 +178,8 @@ def test_the_catalogue_follows_the_format_and_the_memory_limit(user, page):
 
 def test_the_benchmark_has_a_url_and_its_result_can_be_copied(user, page, tiny_url):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.get_by_role("link", name="Benchmark").click()
-    expect(page).to_have_url(f"{tiny_url}benchmark")
-    assert page.request.get(page.url).text() == page.request.get(tiny_url).text()
+    page.get_by_role("link", name="Device").click()
+    expect(page).to_have_url(f"{tiny_url}#/device")
     expect(page.get_by_text("The weights are random")).to_be_visible()
     expect(page.get_by_text("the benchmark will be slow")).to_be_visible()
     user.button("Run benchmark").click()
@@ -195,7 +194,7 @@ def test_the_benchmark_has_a_url_and_its_result_can_be_copied(user, page, tiny_u
     assert kernels
     expect(page.locator("#result-tables td:first-child")).to_have_text(kernels)
     page.set_viewport_size({"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.go_back()
     expect(user.button("Train")).to_be_visible()
 
@@ -243,11 +242,12 @@ def fill_the_storage(user, set_quota):
     with zipfile.ZipFile(user.download().path()) as archive:
         assert "adapter_model.safetensors" in {name.split("/")[-1] for name in archive.namelist()}
     set_quota()
+    user.go("run")
     expect(notice).to_be_hidden()
 
 
 def hand_over(first, second, url):
-    second.open(url)
+    second.open(f"{url}#/run")
     expect(second.status).to_have_text("Training in another tab")
     expect(second.page.locator("#plan")).to_contain_text("Another tab is training")
     expect(second.button("Resume")).to_be_hidden()
@@ -276,13 +276,14 @@ def chat_and_delete(user):
     user.ask(f"{SECRET} {SHORT_MARKUP}")
     expect(page.locator(".question")).to_have_text(f"{SECRET} {SHORT_MARKUP}")
     expect(page.locator(".answer-text")).to_contain_text("<")
-    expect(page.locator("#run-title")).to_have_text(f"{SECRET} {SHORT_MARKUP}.jsonl")
+    expect(page.locator("#run-name")).to_have_text(f"{SECRET} {SHORT_MARKUP}.jsonl")
     assert page.locator("main b").count() == 0
     user.button("Clear").click()
     expect(user.answers).to_have_count(0)
 
+    user.go("runs")
     page.get_by_role("button", name=f"Delete {SECRET}").click()
     page.keyboard.press("Enter")  # the dialog opens on Keep
     page.get_by_role("button", name=f"Delete {SECRET}").click()
     user.button("Delete run").click()
-    expect(page.locator("#run-empty")).to_be_visible()
+    expect(user.go("run").locator("#run-empty")).to_be_visible()

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 
-def test_without_webgpu_the_page_says_what_to_do(user, page, tiny_url):
+def test_without_webgpu_the_page_says_what_to_do(new_user, page, tiny_url):
     def without_webgpu(route):
         original = route.fetch()
         hidden = "delete WorkerNavigator.prototype.gpu;\n"
@@ -13,14 +13,14 @@ def test_without_webgpu_the_page_says_what_to_do(user, page, tiny_url):
     posix = '{ get: () => "en-US@posix" }'
     page.add_init_script(f'Object.defineProperty(Navigator.prototype, "language", {posix})')
     page.context.route("**/static/worker.js", without_webgpu)
-    user.open(tiny_url)
+    user = new_user(page).open(tiny_url)
     advice = page.get_by_role("region", name="Training needs WebGPU")
     expect(advice).to_contain_text("This browser has no WebGPU")
     expect(advice).to_contain_text("tunetab train")
     user.button("Café orders to JSON").click()
     expect(page.locator("#report-whole")).to_have_text("200")
     expect(user.button("Train")).to_be_disabled()
-    expect(page.get_by_label("Message")).to_be_disabled()
+    expect(user.go("chat").get_by_label("Message", exact=True)).to_be_disabled()
 
 
 def test_on_plain_http_the_page_says_where_to_open_it(page, tiny_url):

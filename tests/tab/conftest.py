@@ -12,8 +12,10 @@ from starlette.testclient import TestClient
 
 from tiny_models import save_tiny_model
 from tiny_tokenizer import save_tiny_tokenizer
-from tunetab.tab import commands, events
+from tunetab.tab import chat_messages, commands, events
 from tunetab.tab.app import App
+from tunetab.tab.benchmark import Benchmark
+from tunetab.tab.export import DownloadAdapter
 from tunetab.tab.host import (
     FetchError,
     LockHeldError,
@@ -184,7 +186,7 @@ class Tab:
 
     @property
     def chat(self):
-        return self.latest[events.Chat]
+        return self.latest[chat_messages.Chat]
 
     @property
     def plan(self):
@@ -200,7 +202,7 @@ class Tab:
 
     @property
     def benchmark(self):
-        return self.latest[events.Benchmark]
+        return self.latest[Benchmark]
 
     def send(self, command, attachment=b""):
         self.app.send(command, attachment)
@@ -236,9 +238,12 @@ class Tab:
 
     async def download(self):
         self.files.clear()
-        self.send(commands.DownloadAdapter())
+        self.send(DownloadAdapter())
         await self.until(lambda: self.files)
         return self.files[0]
+
+    def go(self, view, **params):
+        self.send(commands.Navigate(view, params))
 
     async def answer(self, command):
         self.send(command)
@@ -250,7 +255,7 @@ class Tab:
         """As a crash: nothing more reaches storage."""
         self.closed = True
         self.app.serving.cancel()
-        for area in self.app._areas.values():
+        for area in list(self.app.shell.areas.values()):
             await area.cancel()
 
 

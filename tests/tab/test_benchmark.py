@@ -2,11 +2,12 @@ import re
 
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.models.model import Model
-from tunetab.tab import commands
+from tunetab.tab import chat_messages, commands
+from tunetab.tab.benchmark import RunBenchmark
 
 
 async def measure(tab, *request):
-    tab.send(commands.RunBenchmark(*request))
+    tab.send(RunBenchmark(*request))
     await tab.until(lambda: not tab.benchmark.can_run)
     await tab.until(lambda: tab.benchmark.can_run)
     assert tab.notices["benchmark"] is None
@@ -17,7 +18,9 @@ def test_both_tasks_run_on_random_weights_and_free_the_gpu(in_browser, tiny_fold
     @in_browser
     async def story(browser):
         tab, allocated = await browser.open(), browser.device.allocated_bytes
-        await tab.answer(commands.Ask("cat"))  # leaves a model loaded, which must not be counted
+        await tab.answer(
+            chat_messages.Ask("cat")
+        )  # leaves a model loaded, which must not be counted
         report = await measure(tab, str(tiny_folder), "train", "q8_0")
         assert browser.device.allocated_bytes == allocated
         q8_0 = browser.store.open(tiny_folder, quantization=Quantization(quantize="q8_0"))
@@ -38,7 +41,7 @@ def test_a_benchmark_and_a_run_never_share_the_gpu(in_browser, tiny_folder):
         tab, other = await browser.open(), await browser.open()
         await tab.prepare(duration=1000)
         allocated = browser.device.allocated_bytes
-        benchmark = commands.RunBenchmark(str(tiny_folder), "train")
+        benchmark = RunBenchmark(str(tiny_folder), "train")
         tab.send(benchmark)
         tab.send(commands.Train())
         await tab.until(lambda: not tab.plan.can_train)

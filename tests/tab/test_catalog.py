@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tunetab.formats.manifest import read_manifest
 from tunetab.formats.quantization.settings import Quantization
-from tunetab.tab import commands, events
+from tunetab.tab import chat_messages, commands, events
 from tunetab.training.job import read_job
 from tunetab.training.trainer import Trainer
 
@@ -94,7 +94,7 @@ def test_a_format_is_kept_from_import_to_resume_and_chat(in_browser, tiny_folder
 
         # The run's chat keeps the model that is loaded, whatever the next run is to use.
         tab.send(commands.SelectFormat("stored"))
-        assert (await tab.answer(commands.Ask("cat"))).ending != "failed"
+        assert (await tab.answer(chat_messages.Ask("cat"))).ending != "failed"
         assert trainers[-1].model.embedding.parts[0].storage.buffer is not None
 
 

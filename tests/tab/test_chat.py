@@ -1,44 +1,44 @@
-from tunetab.tab import commands, events
+from tunetab.tab import chat_messages
 from tunetab.tab.chat import conversation
-from tunetab.tab.events import Answer, Turn
+from tunetab.tab.chat_messages import Answer, Turn
 
 
 def test_the_adapter_answers_as_trained_and_switches_off_exactly(in_browser):
     @in_browser
     async def story(browser):
         tab = await browser.open()
-        tab.send(commands.SetSystemPrompt("yes"))
-        base = await tab.answer(commands.Ask("cat"))
+        tab.send(chat_messages.SetSystemPrompt("yes"))
+        base = await tab.answer(chat_messages.Ask("cat"))
         assert not base.adapter
 
         await tab.start(duration=25, learning_rate=0.02)
         await tab.until(lambda: not tab.chat.open)
         await tab.until(lambda: tab.chat.open)
         assert (tab.chat.system_prompt, tab.chat.turns) == ("yes", [])
-        tuned = await tab.answer(commands.Ask("cat"))
+        tuned = await tab.answer(chat_messages.Ask("cat"))
         assert tuned == Answer(adapter=True, text="the door", ending="complete")
-        assert await tab.answer(commands.Compare()) == base
+        assert await tab.answer(chat_messages.Compare()) == base
 
-        tab.send(commands.ClearChat())
-        tab.send(commands.UseAdapter(on=False))
-        assert await tab.answer(commands.Ask("cat")) == base
+        tab.send(chat_messages.ClearChat())
+        tab.send(chat_messages.UseAdapter(on=False))
+        assert await tab.answer(chat_messages.Ask("cat")) == base
 
 
 def test_chat_goes_on_after_a_stop_and_after_a_refusal(in_browser):
     @in_browser
     async def story(browser):
         tab = await browser.open()
-        tab.send(commands.Ask("cat"))
-        await tab.until(lambda: events.Piece in tab.latest)
-        tab.send(commands.StopAnswer())
+        tab.send(chat_messages.Ask("cat"))
+        await tab.until(lambda: chat_messages.Piece in tab.latest)
+        tab.send(chat_messages.StopAnswer())
         await tab.until(lambda: not tab.chat.answering)
         (stopped,) = tab.chat.turns[0].answers
         assert stopped.ending == "stopped"
 
-        assert (await tab.answer(commands.Ask("cat " * 100))).ending == "failed"
+        assert (await tab.answer(chat_messages.Ask("cat " * 100))).ending == "failed"
         assert "Shorten" in tab.notices["chat"]
-        tab.send(commands.ClearChat())
-        whole = await tab.answer(commands.Ask("cat"))
+        tab.send(chat_messages.ClearChat())
+        whole = await tab.answer(chat_messages.Ask("cat"))
         assert whole.text.startswith(stopped.text)
         assert len(whole.text) > len(stopped.text)
 

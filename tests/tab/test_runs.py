@@ -164,7 +164,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(in_browser):
         held, newest = browser.databases["tunetab-runs"], max(checkpoints(browser))
         held[newest] = held[newest][:-8] + b"damaged!"
         read_peft(unzip(await tab.download()))
-        assert "Using step 1 instead" in tab.notices["files"]
+        assert "Using step 1 instead" in tab.notices["export"]
 
 
 def test_of_two_tabs_that_press_train_together_one_trains(in_browser):
@@ -188,6 +188,6 @@ def test_a_record_of_a_newer_version_is_left_alone(in_browser):
         newer = {("records", "a"): json.dumps({"format_version": 2}).encode()}
         browser.databases["tunetab-runs"].update(newer)
         tab = await browser.open()
-        assert "newer Tunetab" in tab.notices["files"]
+        assert "newer Tunetab" in tab.notices["runs"]
         assert tab.run is None
         assert browser.databases["tunetab-runs"] == newer

@@ -1,15 +1,15 @@
-// Each area's progress bar and message (templates/feedback.html).
+// Each area's progress bar and message (templates/components.html).
 
 import { byId, showText } from "./elements.js";
 import { size } from "./format.js";
 
-export function connectFeedback(tab) {
+export function connect(tab) {
   tab.on("progress", ({ area, label, done, total, in_bytes, cancellable }) => {
     const box = byId(`${area}-progress`);
     box.hidden = false;
     box.querySelector(".progress-label").textContent = label;
-    box.querySelector(".progress-amount").textContent =
-      in_bytes && total ? `${size(done)} of ${size(total)}` : "";
+    const amount = in_bytes ? `${size(done)} of ${size(total)}` : `${Math.floor((100 * done) / total)}%`;
+    box.querySelector(".progress-amount").textContent = total ? amount : "";
     const bar = box.querySelector("progress");
     if (total) bar.value = done / total;
     else bar.removeAttribute("value");

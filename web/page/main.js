@@ -1,38 +1,26 @@
 // Connects each view to the worker. Views draw events and send commands; Python holds the state.
 
-import { connectBenchmark } from "./benchmark.js";
-import { connectChat } from "./chat.js";
-import { connectData } from "./data.js";
-import { connectDevice } from "./device.js";
 import { byId } from "./elements.js";
-import { connectFeedback } from "./feedback.js";
-import { connectHistory } from "./history.js";
-import { connectModels } from "./models.js";
-import { connectRun } from "./run.js";
-import { connectSettings } from "./settings.js";
+import * as feedback from "./feedback.js";
+import * as router from "./router.js";
+import * as shell from "./shell.js";
 import { Tab } from "./tab.js";
-import { connectViews } from "./views.js";
+import * as chat from "./views/chat.js";
+import * as device from "./views/device.js";
+import * as evaluate from "./views/evaluate.js";
+import * as exporting from "./views/export.js";
+import * as newRun from "./views/new.js";
+import * as run from "./views/run.js";
+import * as runs from "./views/runs.js";
 
 if (isSecureContext) {
   const tab = new Tab();
-  for (const connect of [
-    connectFeedback,
-    connectDevice,
-    connectModels,
-    connectData,
-    connectSettings,
-    connectRun,
-    connectHistory,
-    connectChat,
-    connectBenchmark,
-    connectViews,
-  ]) {
-    connect(tab);
+  // The router comes last, so that every view hears of the first URL.
+  for (const part of [feedback, shell, newRun, run, runs, chat, evaluate, exporting, device, router]) {
+    part.connect(tab);
   }
   tab.start();
 } else {
   byId("insecure").hidden = false;
-  byId("workspace").hidden = true;
-  byId("device").hidden = true;
-  byId("views").hidden = true;
+  for (const id of ["workspace", "gpu-badge", "theme", "views"]) byId(id).hidden = true;
 }

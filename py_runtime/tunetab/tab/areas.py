@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 from tunetab.errors import TunetabError
-from tunetab.tab.events import AreaName, Emit, Idle, Level, Notice, Progress
+from tunetab.tab.events import Emit, Idle, Level, Notice, Progress
 
 OnProgress = Callable[[int, int], None]
 
 
 class Area:
-    def __init__(self, name: AreaName, emit: Emit) -> None:
+    def __init__(self, name: str, emit: Emit) -> None:
         self._name = name
         self._emit = emit
         self._task: asyncio.Task[None] | None = None

@@ -45,6 +45,7 @@ class Catalog:
         self._variants: dict[str, Variants] = {}  # of the models whose config is known
         self._problems: dict[str, str] = {}  # why a listed model's is not
         self._manifests: dict[tuple[str, WeightFormat], Manifest] = {}
+        self.selected = ""  # the model of the run that is being set up
         self.wanted_format: WeightFormat | None = None  # None: each model's own default
 
     async def load(self) -> None:

@@ -7,13 +7,11 @@ from tunetab.errors import DeviceError, TunetabError
 from tunetab.generation.completion import CompletionParams, Piece
 from tunetab.generation.generator import Generator
 from tunetab.models.model import Model
-from tunetab.tab import commands, events
-from tunetab.tab.areas import Area
-from tunetab.tab.catalog import Catalog
-from tunetab.tab.engine import Engine
-from tunetab.tab.events import Answer, Turn
-from tunetab.tab.export import newest_checkpoint
+from tunetab.tab import chat_messages as sent
+from tunetab.tab.chat_messages import Answer, Turn
 from tunetab.tab.run_store import StoredRun
+from tunetab.tab.shell import Shell
+from tunetab.tab.view import View
 
 # Greedy, so that two answers differ because of the adapter and never by chance.
 _PARAMS = CompletionParams(temperature=0, n_predict=512)
@@ -30,12 +28,16 @@ def conversation(turns: list[Turn], *, system_prompt: str, adapter: bool) -> lis
     return [*messages, {"role": "user", "content": turns[-1].question}]
 
 
-class Chat:
-    def __init__(self, emit: events.Emit, catalog: Catalog, engine: Engine, area: Area) -> None:
-        self._emit = emit
-        self._catalog = catalog
-        self._engine = engine
-        self._area = area
+class ChatView(View):
+    name = "chat"
+    commands = sent.ChatCommand
+
+    def __init__(self, shell: Shell) -> None:
+        super().__init__(shell)
+        shell.gpu.lend(self.release)
+        self._emit = shell.emit
+        self._catalog = shell.catalog
+        self._engine = shell.engine
         self._subject: StoredRun | str = ""  # a run, or the name of a base model
         self._step = 0  # of the subject's adapter; 0: it has none
         self._training = False
@@ -46,14 +48,16 @@ class Chat:
         self._loaded: tuple[Generator, Model, int] | None = None
         self._on_gpu = ExitStack()
 
-    async def follow(self, subject: StoredRun | str, *, training: bool) -> None:
+    async def update(self) -> None:
         """A new subject begins a new conversation. Training has the GPU to itself."""
+        subject = self.shell.runs.shown or self._catalog.selected
+        training = self.shell.gpu.holder is not None
         step = subject.record.step if isinstance(subject, StoredRun) else 0
         if (subject, step, training) == (self._subject, self._step, self._training):
             return
         if subject != self._subject or training:
             await self.release()
-            self._area.clear()
+            self.area.clear()
         if subject != self._subject:
             self._turns, self._use_adapter = [], True
             self._system_prompt = "" if isinstance(subject, str) else subject.record.system_prompt
@@ -62,32 +66,32 @@ class Chat:
 
     async def release(self) -> None:
         """Stops answering, and frees all that chat holds on the GPU."""
-        await self._area.cancel()
+        await self.area.cancel()
         self._unload()
 
     def _unload(self) -> None:
         self._loaded = None
         self._on_gpu.close()
 
-    async def handle(self, command: commands.ChatCommand) -> None:
+    async def handle(self, command: sent.ChatCommand, attachment: bytes) -> None:
         match command:
-            case commands.Ask(text):
+            case sent.Ask(text):
                 if self._open:
-                    await self._area.cancel()
+                    await self.area.cancel()
                     self._turns.append(Turn(text.strip(), []))
                     await self._start_answer(adapter=self._adapter_on)
-            case commands.Compare():
+            case sent.Compare():
                 if self._can_compare:
                     await self._start_answer(adapter=not self._turns[-1].answers[0].adapter)
-            case commands.StopAnswer():
-                await self._area.cancel()
-            case commands.ClearChat():
-                await self._area.cancel()
-                self._area.clear()
+            case sent.StopAnswer():
+                await self.area.cancel()
+            case sent.ClearChat():
+                await self.area.cancel()
+                self.area.clear()
                 self._turns = []
-            case commands.UseAdapter(on):
+            case sent.UseAdapter(on):
                 self._use_adapter = on
-            case commands.SetSystemPrompt(text):
+            case sent.SetSystemPrompt(text):
                 self._system_prompt = text
             case _:
                 assert_never(command)
@@ -104,7 +108,7 @@ class Chat:
     @property
     def _can_compare(self) -> bool:
         one_answer = bool(self._turns) and len(self._turns[-1].answers) == 1
-        return one_answer and self._step > 0 and self._open and not self._area.busy
+        return one_answer and self._step > 0 and self._open and not self.area.busy
 
     async def _start_answer(self, *, adapter: bool) -> None:
         messages = conversation(self._turns, system_prompt=self._system_prompt, adapter=adapter)
@@ -124,19 +128,19 @@ class Chat:
             answer.ending = answer.ending or "stopped"
             self._show()
 
-        await self._area.start(stream, then=ended)
+        await self.area.start(stream, then=ended)
 
     async def _stream(self, messages: list[dict[str, str]], answer: Answer) -> None:
         try:
             generator = await self._generator()
-            self._area.idle()
+            self.area.idle()
             if self._step:
                 await generator.scale_adapter(float(answer.adapter))
             async with aclosing(generator.generate(messages, _PARAMS)) as stream:
                 async for event in stream:
                     if isinstance(event, Piece):
                         answer.text += event.text
-                        self._emit(events.Piece(event.text))
+                        self._emit(sent.Piece(event.text))
                     else:
                         answer.ending = "limit" if event.stopped_limit else "complete"
         except Exception:
@@ -144,7 +148,7 @@ class Chat:
             raise
 
     async def _generator(self) -> Generator:
-        subject, step, area = self._subject, self._step, self._area
+        subject, step, area = self._subject, self._step, self.area
         if isinstance(subject, StoredRun):
             manifest = await subject.manifest()
         else:
@@ -156,7 +160,7 @@ class Chat:
             area.begin("Getting ready to answer")
             weights = None
             if isinstance(subject, StoredRun) and step:
-                weights = (await newest_checkpoint(subject, area)).adapter
+                weights = (await subject.checkpoint(area)).adapter
             generator = await Generator.create(model, chat_format, weights)
             self._on_gpu.callback(generator.dispose)
             self._loaded = generator, model, step
@@ -179,7 +183,7 @@ class Chat:
         prompts = self._subject.record.try_prompts if isinstance(self._subject, StoredRun) else ()
         offer = self._open and not answering
         self._emit(
-            events.Chat(
+            sent.Chat(
                 open=self._open,
                 hint=self._hint(),
                 has_adapter=self._step > 0,

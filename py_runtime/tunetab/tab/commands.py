@@ -1,117 +1,85 @@
 """What the page can ask for. As JSON, each command carries its name in snake case under "type"."""
 
-import re
-
 from msgspec import Struct
 
-from tunetab.benchmark.run import Task
-from tunetab.tab.events import AreaName, FormSettings, WeightFormat
+from tunetab.tab.events import FormSettings, WeightFormat, snake_case
 
 
-def _snake_case(name: str) -> str:
-    return re.sub(r"\B(?=[A-Z])", "_", name).lower()
-
-
-class _Command(Struct, tag=_snake_case, forbid_unknown_fields=True):
+class Command(Struct, tag=snake_case, forbid_unknown_fields=True):
     pass
 
 
-class Cancel(_Command):
-    area: AreaName
+class Cancel(Command):
+    area: str
 
 
-class SelectModel(_Command):
+class Navigate(Command):
+    """The page's URL is now #/VIEW?PARAMS."""
+
+    view: str
+    params: dict[str, str] = {}
+
+
+class Update(Command):
+    """From Python itself. Queued, so that nothing changes under a command that is half done."""
+
+
+class Refresh(Command):
+    """From Python itself: the stored runs may have changed."""
+
+
+class SelectModel(Command):
     name: str
 
 
-class AddModel(_Command):
+class AddModel(Command):
     """Looks up a Hugging Face id, and selects it."""
 
     name: str
 
 
-class SelectFormat(_Command):
+class SelectFormat(Command):
     format: WeightFormat
 
 
-class DownloadModel(_Command):
+class DownloadModel(Command):
     pass
 
 
-class ChooseFile(_Command):
+class ChooseFile(Command):
     """Its bytes travel beside the JSON."""
 
     name: str
 
 
-class ChooseExample(_Command):
+class ChooseExample(Command):
     id: str
 
 
-class ChangeSettings(_Command):
+class ChangeSettings(Command):
     settings: FormSettings
 
 
-class UsePreset(_Command):
+class UsePreset(Command):
     short: bool
 
 
-class Train(_Command):
+class Train(Command):
     pass
 
 
-class Stop(_Command):
+class Stop(Command):
     pass
 
 
-class Resume(_Command):
+class Resume(Command):
     pass
 
 
-class DownloadAdapter(_Command):
-    pass
-
-
-class ShowRun(_Command):
+class DeleteRun(Command):
     id: str
-
-
-class DeleteRun(_Command):
-    id: str
-
-
-class Ask(_Command):
-    text: str
-
-
-class Compare(_Command):
-    """Answers the last question again, with the adapter switched the other way."""
-
-
-class StopAnswer(_Command):
-    pass
-
-
-class ClearChat(_Command):
-    pass
-
-
-class UseAdapter(_Command):
-    on: bool
-
-
-class SetSystemPrompt(_Command):
-    text: str
-
-
-class RunBenchmark(_Command):
-    model: str
-    task: Task
-    format: WeightFormat | None = None  # None: the model's default
 
 
 ModelCommand = SelectModel | AddModel | SelectFormat | DownloadModel
-SetupCommand = ModelCommand | ChooseFile | ChooseExample | ChangeSettings | UsePreset
-RunCommand = Train | Stop | Resume | DownloadAdapter | ShowRun | DeleteRun
-ChatCommand = Ask | Compare | StopAnswer | ClearChat | UseAdapter | SetSystemPrompt
-Command = Cancel | SetupCommand | RunCommand | ChatCommand | RunBenchmark
+SetupCommand = ModelCommand | ChooseFile | ChooseExample | ChangeSettings | UsePreset | Train
+RunCommand = Stop | Resume | DeleteRun

@@ -1,6 +1,5 @@
 """The run that is being set up: its model, its data and its settings."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import assert_never
 
@@ -10,14 +9,14 @@ from tunetab.errors import TunetabError
 from tunetab.examples import BUNDLED
 from tunetab.formats.manifest import Manifest
 from tunetab.tab import commands, events
-from tunetab.tab.areas import Area
-from tunetab.tab.catalog import Catalog
-from tunetab.tab.engine import Engine
+from tunetab.tab.commands import SetupCommand
 from tunetab.tab.memory_plan import Demand, MemoryPlans
 from tunetab.tab.report import describe_dataset
-from tunetab.tab.run_store import NewRun, RunRecord
+from tunetab.tab.run_store import NewRun
 from tunetab.tab.settings import FULL, SHORT, in_form_words, read_form, run_size
+from tunetab.tab.shell import Shell
 from tunetab.tab.variants import QUANTIZE
+from tunetab.tab.view import View
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, read_dataset
 from tunetab.training.job import Process, with_settings
@@ -32,28 +31,19 @@ class _File:
     try_prompts: tuple[str, ...] = ()
 
 
-class Draft:
-    def __init__(
-        self,
-        emit: events.Emit,
-        catalog: Catalog,
-        engine: Engine,
-        memory: MemoryPlans,
-        *,
-        model: Area,
-        lookup: Area,
-        data: Area,
-        found: Callable[[str], None],
-    ) -> None:
-        """`found` is called with a typed id once it is in the catalogue."""
-        self._emit = emit
-        self._catalog = catalog
-        self._engine = engine
-        self._memory = memory
-        self._found = found
-        self._model_area = model
-        self._lookup_area = lookup
-        self._data_area = data
+class NewRunView(View):
+    name = "new"
+    commands = SetupCommand
+
+    def __init__(self, shell: Shell) -> None:
+        super().__init__(shell)
+        self._emit = shell.emit
+        self._catalog = shell.catalog
+        self._engine = shell.engine
+        self._memory = MemoryPlans(shell.catalog, shell.engine)
+        self._model_area = shell.area("model")
+        self._lookup_area = shell.area("lookup")
+        self._data_area = shell.area("data")
         self._choices: list[events.ModelChoice] = []
         self._shown_models: events.Models | None = None
         self._prepared: tuple[Manifest, ChatFormat] | None = None  # of the selected model
@@ -62,29 +52,38 @@ class Draft:
         # Of the samples, ascending. They stand in for a model whose tokenizer is not here yet.
         self._lengths: list[int] = []
         self._form = FULL
-        self._busy_reason: str | None = None
-        self.model_name = ""
 
-    async def open(self, last: RunRecord | None) -> None:
+    async def open(self) -> None:
         """Starts from the model and format of the last run."""
-        catalog = self._catalog
-        self.model_name = catalog.suggestion(real_gpu=self._engine.has_real_gpu)
+        shell, catalog = self.shell, self._catalog
+        last = shell.runs.all[0].record if shell.runs.all else None
+        self._catalog.selected = catalog.suggestion(real_gpu=self._engine.has_real_gpu)
         if last and last.model_name in catalog.names:
-            self.model_name, catalog.wanted_format = last.model_name, last.weight_format
+            self._catalog.selected, catalog.wanted_format = last.model_name, last.weight_format
         self._choices = await catalog.choices()
         await self._use_preset(short=self._software)
         self._show_data()
+        shell.in_background(catalog.look_up_unknown(shell.changed), self._model_area)
+        plans = self._memory.serve(busy=self._gpu_busy, changed=shell.changed)
+        shell.in_background(plans, self._model_area)
+
+    def _gpu_busy(self) -> bool:
+        return self.shell.gpu.holder is not None or self.shell.area("chat").busy
+
+    async def update(self) -> None:
+        self._show_plan()
+        await self.refresh_models()
 
     async def refresh_models(self) -> None:
         self._choices = await self._catalog.choices()
         self._show_models()
 
-    async def handle(self, command: commands.SetupCommand, attachment: bytes) -> None:
+    async def handle(self, command: SetupCommand, attachment: bytes) -> None:
         match command:
             case commands.SelectModel(name):
                 await self._select(name, self._catalog.wanted_format)
             case commands.SelectFormat(weight_format):
-                await self._select(self.model_name, weight_format)
+                await self._select(self._catalog.selected, weight_format)
             case commands.AddModel(name):
                 await self._lookup_area.start(lambda: self._look_up(name.strip()))
             case commands.DownloadModel():
@@ -101,20 +100,19 @@ class Draft:
                 await self._change_settings(form)
             case commands.UsePreset(short):
                 await self._use_preset(short=short)
+            case commands.Train():
+                if new := self.new_run():
+                    await self.shell.runs.train(new)
+                    self.shell.go("run")
             case _:
                 assert_never(command)
-
-    def set_busy(self, reason: str | None) -> None:
-        """Turns Train off while a run is training."""
-        self._busy_reason = reason
-        self._show_plan()
 
     def new_run(self) -> NewRun | None:
         """None while something stands in the way, which the page already shows."""
         if self._obstacle() or not (self._prepared and self._file and self._dataset):
             return None
         manifest, _ = self._prepared
-        variant = self._catalog.variant(self.model_name)
+        variant = self._catalog.variant(self._catalog.selected)
         names = {
             "model.name_or_path": manifest.name,
             "model.quantize": QUANTIZE[variant.format] if variant else None,
@@ -141,7 +139,11 @@ class Draft:
         await self._model_area.cancel()
         self._model_area.clear()
         self._lookup_area.clear()
-        self.model_name, self._catalog.wanted_format, self._prepared = name, weight_format, None
+        self._catalog.selected, self._catalog.wanted_format, self._prepared = (
+            name,
+            weight_format,
+            None,
+        )
         await self.refresh_models()
         # Looking through the catalogue must not start a download.
         if any(model.imported for model in self._choices if model.name == name):
@@ -154,7 +156,7 @@ class Draft:
             raise TunetabError("Type a model's id on Hugging Face, as owner/name.")
         self._lookup_area.begin("Looking up the model")
         await self._catalog.variants(name)
-        self._found(name)
+        self.shell.send(commands.SelectModel(name))
 
     async def _choose(self, file: _File) -> None:
         self._file, self._dataset, self._lengths = file, None, []
@@ -187,7 +189,7 @@ class Draft:
         area = self._model_area
 
         async def prepare() -> None:
-            manifest = await self._catalog.manifest(self.model_name, area)
+            manifest = await self._catalog.manifest(self._catalog.selected, area)
             await self.refresh_models()
             self._prepared = manifest, await self._engine.chat_format(manifest, area)
             self._read_file()
@@ -227,8 +229,7 @@ class Draft:
 
     def _obstacle(self) -> str | None:
         reasons = [
-            (self._engine.adapter is None, "Training needs WebGPU. See the top of the page."),
-            (self._busy_reason, self._busy_reason),
+            (self.shell.gpu.obstacle, self.shell.gpu.obstacle),
             (self._read_form()[1], "Correct the settings first."),
             (not self._file, "Choose your data first."),
             (not self._prepared and self._model_area.busy, "Waiting for the model."),
@@ -238,16 +239,18 @@ class Draft:
         return next((reason for applies, reason in reasons if applies), None)
 
     def _show_models(self) -> None:
-        cached = any(model.cached for model in self._choices if model.name == self.model_name)
+        cached = any(
+            model.cached for model in self._choices if model.name == self._catalog.selected
+        )
         stalled = self._file is not None and self._prepared is None
         can_download = not self._model_area.busy and (stalled or not cached)
         process, problems = self._read_form()
         demand = None if problems else Demand.of(process, self._lengths)
-        self._memory.ask(demand, first=self.model_name)
+        self._memory.ask(demand, first=self._catalog.selected)
         models = events.Models(
             models=[replace(x, memory=self._memory.get(x.name)) for x in self._choices],
-            selected=self.model_name,
-            formats=self._catalog.formats(self.model_name),
+            selected=self._catalog.selected,
+            formats=self._catalog.formats(self._catalog.selected),
             planned_length=None if self._lengths else process.train.max_length,
             can_download=can_download,
         )

@@ -3,15 +3,14 @@
 An event holds the whole state of its part of the page, except `Step` and `Piece`, which add to it.
 """
 
+import re
 from collections.abc import Callable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
-from tunetab.benchmark.run import Report as BenchmarkReport
 from tunetab.text.report import LengthBin
 
-AreaName = Literal["page", "model", "lookup", "data", "run", "files", "chat", "benchmark"]
 WeightFormat = Literal["stored", "q8_0", "q4_k"]
 # Given with --model, recommended on a real GPU, or recommended for a quick try.
 Advice = Literal["offered", "gpu", "quick"]
@@ -21,19 +20,29 @@ Phase = Literal[
 ]
 
 
-class Event(Struct, tag=str.lower):
+def snake_case(name: str) -> str:
+    return re.sub(r"\B(?=[A-Z])", "_", name).lower()
+
+
+class Event(Struct, tag=snake_case):
     pass
 
 
 Emit = Callable[[Event], None]
+encode = json.Encoder().encode
 
 
 class Ready(Event):
     pass
 
 
+class GoTo(Event):
+    view: str
+    params: dict[str, str]
+
+
 class Progress(Event, kw_only=True):
-    area: AreaName
+    area: str
     label: str
     done: int
     total: int  # 0: not known
@@ -42,11 +51,11 @@ class Progress(Event, kw_only=True):
 
 
 class Idle(Event):
-    area: AreaName
+    area: str
 
 
 class Notice(Event):
-    area: AreaName
+    area: str
     level: Level
     message: str | None  # None clears it
 
@@ -164,6 +173,7 @@ class Plan(Event, kw_only=True):
 
 
 class RunView(Struct, kw_only=True):
+    id: str
     data_name: str
     model_name: str
     settings: str
@@ -174,7 +184,6 @@ class RunView(Struct, kw_only=True):
     adapter_step: int  # the step that chat and download use; 0: there is no adapter yet
     unsaved: bool  # that step did not fit in storage
     can_resume: bool
-    usage: str
 
 
 class Run(Event):
@@ -190,6 +199,8 @@ class Step(Event, kw_only=True):
 
 class RunEntry(Struct, kw_only=True):
     id: str
+    name: str
+    checkpoints: list[int]  # their steps, ascending
     data_name: str
     model_name: str
     created: float
@@ -207,42 +218,6 @@ class Runs(Event):
 
 
 class File(Event):
-    """Its bytes travel beside the JSON."""
+    """The page saves it as a download. Its bytes travel beside the JSON."""
 
     name: str
-
-
-class Answer(Struct, kw_only=True):
-    adapter: bool
-    text: str = ""
-    ending: Literal["complete", "stopped", "limit", "failed"] | None = None  # None: streaming
-
-
-class Turn(Struct):
-    question: str
-    answers: list[Answer]  # at most one with the adapter and one without
-
-
-class Chat(Event, kw_only=True):
-    open: bool
-    hint: str | None
-    has_adapter: bool
-    use_adapter: bool
-    system_prompt: str
-    turns: list[Turn]
-    answering: bool
-    can_compare: bool
-    suggestions: list[str]
-
-
-class Piece(Event):
-    text: str
-
-
-class Benchmark(Event, kw_only=True):
-    models: list[str]
-    suggested: str
-    obstacle: str | None
-    can_run: bool
-    report: BenchmarkReport | None  # as `tunetab bench --json` prints it
-    format: WeightFormat | None  # of the report's weights

@@ -4,23 +4,51 @@ import io
 import json
 import re
 import zipfile
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from tunetab.errors import TunetabError
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import write_peft
-from tunetab.tab.areas import Area
+from tunetab.tab.commands import Command
+from tunetab.tab.events import Event, File
 from tunetab.tab.run_store import RunRecord, StoredRun
-from tunetab.training.saves import load_newest
+from tunetab.tab.view import View
 
 
-async def newest_checkpoint(stored: StoredRun, area: Area) -> Checkpoint:
-    checkpoint, warnings = await load_newest(stored)
-    if checkpoint is None:
-        raise TunetabError("This run has no checkpoint in the browser's storage.")
-    if warnings:
-        area.notify("warning", f"{warnings[0]} Using step {checkpoint.step:,} instead.")
-    return checkpoint
+class DownloadAdapter(Command):
+    pass
+
+
+class Export(Event):
+    run: str | None
+    step: int
+    usage: str
+
+
+class ExportView(View):
+    name = "export"
+    commands = DownloadAdapter
+
+    _params: Mapping[str, str] = {}
+
+    async def enter(self, params: Mapping[str, str]) -> None:
+        self._params = params
+
+    async def update(self) -> None:
+        stored, step = self.shell.runs.locate(self._params)
+        run_id, code = (stored.id, usage(stored.record)) if stored else (None, "")
+        self.shell.show(Export(run_id, step, code))
+
+    async def handle(self, command: DownloadAdapter, attachment: bytes) -> None:
+        stored, step = self.shell.runs.locate(self._params)
+        if stored is not None:
+            await self.area.start(lambda: self._pack(stored, step))
+
+    async def _pack(self, stored: StoredRun, step: int) -> None:
+        self.area.begin("Packing the adapter")
+        checkpoint = await stored.checkpoint(self.area, step)
+        folder = folder_name(stored.record)
+        self.shell.emit(File(f"{folder}.zip"), zip_adapter(checkpoint, folder=folder))
 
 
 def folder_name(record: RunRecord) -> str:

@@ -3,20 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from tunetab.tab.app import App
 from tunetab.tab.browser import BrowserHost
-from tunetab.tab.commands import Command
 
 
 def start(root_url: str, post: Any, open_storage: Any, replay: Any) -> Callable[[str, Any], None]:
     """Starts the page's logic, and returns the function that takes its commands."""
     host = BrowserHost(root_url, post, open_storage, replay)
     app = App(host)
-    decoder = msgspec.json.Decoder(Command)
 
     def receive(json: str, buffer: Any) -> None:
-        app.send(decoder.decode(json), b"" if buffer is None else host.to_bytes(buffer))
+        app.receive(json, b"" if buffer is None else host.to_bytes(buffer))
 
     return receive

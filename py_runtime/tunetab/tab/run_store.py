@@ -10,7 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
+from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.manifest import Manifest, read_manifest
+from tunetab.tab.areas import Area
 from tunetab.tab.events import WeightFormat
 from tunetab.tab.host import Change, Database, Host, StorageError, StorageFullError
 from tunetab.tab.model_cache import describe_size
@@ -19,6 +21,7 @@ from tunetab.text.dataset import Dataset
 from tunetab.training.batches import count_steps
 from tunetab.training.events import StepRecord
 from tunetab.training.job import Process, read_job, write_job
+from tunetab.training.saves import load_newest
 
 DATABASE = "tunetab-runs"
 FORMAT_VERSION = 1
@@ -45,6 +48,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     created: float
     updated: float
+    name: str
     model_name: str
     weight_format: WeightFormat | None = None
     data_name: str
@@ -148,6 +152,7 @@ class StoredRun:
         self._writing = asyncio.Lock()
         self.id = record.id
         self.saved = record
+        self._stored_steps: set[int] = set()
         # The trainer's steps so far, for the record that goes with each checkpoint.
         self.history: Callable[[], Sequence[StepRecord]] = list
 
@@ -159,6 +164,7 @@ class StoredRun:
             id=uuid.uuid4().hex,
             created=now,
             updated=now,
+            name=new.data_name,
             model_name=new.manifest.name,
             weight_format=new.weight_format,
             data_name=new.data_name,
@@ -217,8 +223,24 @@ class StoredRun:
 
     async def steps(self) -> list[int]:
         keys = await self._store.keys_under(_CHECKPOINTS, self.id)
-        stored = {int(key.partition("/")[2]) for key in keys}
-        return sorted(stored | {self.record.step} if self._unsaved else stored)
+        self._stored_steps = {int(key.partition("/")[2]) for key in keys}
+        return self.checkpoints
+
+    @property
+    def checkpoints(self) -> list[int]:
+        """Their steps as last seen, ascending."""
+        return sorted(self._stored_steps | ({self.record.step} if self._unsaved else set()))
+
+    async def checkpoint(self, area: Area, step: int | None = None) -> Checkpoint:
+        """A damaged newest checkpoint gives way to the one before, with a warning in `area`."""
+        if step is not None and step < self.record.step:
+            return Checkpoint.from_bytes(await self.load(step))
+        checkpoint, warnings = await load_newest(self)
+        if checkpoint is None:
+            raise TunetabError("This run has no checkpoint in the browser's storage.")
+        if warnings:
+            area.notify("warning", f"{warnings[0]} Using step {checkpoint.step:,} instead.")
+        return checkpoint
 
     async def load(self, step: int) -> bytes:
         if self._unsaved and step == self.record.step:
@@ -239,6 +261,8 @@ class StoredRun:
                 self._unsaved = record, data
                 raise
         self._unsaved = None
+        self._stored_steps.add(step)
 
     async def delete(self, step: int) -> None:
         await self._store.write([(_CHECKPOINTS, f"{self.id}/{step}", None)])
+        self._stored_steps.discard(step)

@@ -1,13 +1,13 @@
 """All the runs in this browser, the one that is shown, and the one that is training."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tunetab.errors import TunetabError
 from tunetab.tab import events
 from tunetab.tab.areas import Area
 from tunetab.tab.engine import Engine
-from tunetab.tab.export import folder_name, newest_checkpoint, usage, zip_adapter
+from tunetab.tab.gpu_use import GpuUse
 from tunetab.tab.host import Host, LockHeldError
 from tunetab.tab.run_store import NewRun, RunStore, StoredRun
 from tunetab.tab.training import Session, run_lock
@@ -21,6 +21,7 @@ class Runs:
         host: Host,
         store: RunStore,
         engine: Engine,
+        gpu: GpuUse,
         *,
         run: Area,
         files: Area,
@@ -30,6 +31,7 @@ class Runs:
         self._host = host
         self._store = store
         self._engine = engine
+        self._gpu = gpu
         self._area = run
         self._files_area = files
         self._changed = changed
@@ -38,30 +40,34 @@ class Runs:
         self._session: Session | None = None
         # For each run that another tab is training, the task that waits for its lock.
         self._elsewhere: dict[str, asyncio.Task[None]] = {}
-        self._measuring = False
+        self._obstacle: str | None = None
         self.shown: StoredRun | None = None
 
     @property
-    def training_here(self) -> bool:
-        return self._session is not None
+    def all(self) -> list[StoredRun]:
+        """Newest first."""
+        return sorted(self._runs.values(), key=lambda run: -run.record.created)
 
-    @property
-    def training_anywhere(self) -> bool:
-        return self.training_here or bool(self._elsewhere)
+    def get(self, run_id: str) -> StoredRun | None:
+        return self._runs.get(run_id)
 
-    def set_measuring(self, measuring: bool) -> None:
-        """No run starts or resumes beside a benchmark."""
-        if measuring != self._measuring:
-            self._measuring = measuring
+    def locate(self, params: Mapping[str, str]) -> tuple[StoredRun | None, int]:
+        """The run and checkpoint that a URL's `run` and `step` name, or (None, 0).
+
+        Without `run` it is the newest run that has a checkpoint, and without a `step` that is
+        still kept, the run's newest.
+        """
+        named = [self.get(params["run"])] if "run" in params else self.all
+        for stored in named:
+            if stored and stored.checkpoints:
+                wanted = (x for x in stored.checkpoints if str(x) == params.get("step"))
+                return stored, next(wanted, stored.checkpoints[-1])
+        return None, 0
+
+    def follow_gpu(self) -> None:
+        if self._gpu.obstacle != self._obstacle:
+            self._obstacle = self._gpu.obstacle
             self._show()
-
-    @property
-    def busy_reason(self) -> str | None:
-        if self._measuring:
-            return "A benchmark is running. Cancel it, or let it finish."
-        if self._session:
-            return "A run is training. Stop it to start another."
-        return "Another tab is training. One run trains at a time." if self._elsewhere else None
 
     async def resume_if_interrupted(self) -> None:
         if self.shown and self._phase(self.shown) == "interrupted" and self._can_resume(self.shown):
@@ -84,8 +90,10 @@ class Runs:
                 continue
             self._runs[record.id] = stored = known.get(record.id) or StoredRun(self._store, record)
             stored.take(record)
+            await stored.steps()
             if run_lock(record.id) in locks and record.id not in self._elsewhere:
                 self._elsewhere[record.id] = asyncio.ensure_future(self._outwait(record.id))
+        self._gpu.training_elsewhere = bool(self._elsewhere)
         if self.shown is None or self.shown.id not in self._runs:
             self.shown = max(self._runs.values(), key=lambda run: run.saved.updated, default=None)
         self._show()
@@ -108,7 +116,7 @@ class Runs:
             self._session = None
             self._stale()
 
-        session = Session(self._host, self._engine, self._area, stored, self._show)
+        session = Session(self._host, self._engine, self._gpu, self._area, stored, self._show)
         self._session = session
         self._runs[stored.id] = self.shown = stored
         self._files_area.clear()
@@ -120,7 +128,7 @@ class Runs:
             await self._session.stop()
 
     def show(self, run_id: str) -> None:
-        if not self._session and run_id in self._runs:
+        if not self._session and run_id in self._runs and self._runs[run_id] is not self.shown:
             self.shown = self._runs[run_id]
             self._area.clear()
             self._files_area.clear()
@@ -138,16 +146,6 @@ class Runs:
                 self._area.clear()
         await self.refresh()
 
-    async def download_adapter(self) -> None:
-        async def pack(stored: StoredRun) -> None:
-            self._files_area.begin("Packing the adapter")
-            checkpoint = await newest_checkpoint(stored, self._files_area)
-            folder = folder_name(stored.record)
-            self._host.emit(events.File(f"{folder}.zip"), zip_adapter(checkpoint, folder=folder))
-
-        if shown := self.shown:
-            await self._files_area.start(lambda: pack(shown))
-
     def _session_of(self, stored: StoredRun) -> Session | None:
         return self._session if self._session and self._session.stored is stored else None
 
@@ -161,18 +159,18 @@ class Runs:
         return "interrupted" if stored.saved.active else "stopped"
 
     def _can_resume(self, stored: StoredRun) -> bool:
-        free = self._engine.adapter is not None and self.busy_reason is None
+        free = self._gpu.obstacle is None
         return free and self._phase(stored) in ("interrupted", "stopped")
 
     def _show(self) -> None:
         self._host.emit(events.Run(self._view(self.shown) if self.shown else None))
-        newest_first = sorted(self._runs.values(), key=lambda run: -run.record.created)
-        self._host.emit(events.Runs([self._entry(stored) for stored in newest_first]))
+        self._host.emit(events.Runs([self._entry(stored) for stored in self.all]))
         self._changed()
 
     def _view(self, stored: StoredRun) -> events.RunView:
         record, session = stored.record, self._session_of(stored)
         return events.RunView(
+            id=record.id,
             data_name=record.data_name,
             model_name=record.model_name,
             settings=record.settings,
@@ -183,13 +181,14 @@ class Runs:
             adapter_step=record.step,
             unsaved=stored.unsaved,
             can_resume=self._can_resume(stored),
-            usage=usage(record),
         )
 
     def _entry(self, stored: StoredRun) -> events.RunEntry:
         record = stored.record
         return events.RunEntry(
             id=record.id,
+            name=record.name,
+            checkpoints=stored.checkpoints,
             data_name=record.data_name,
             model_name=record.model_name,
             created=record.created,

@@ -8,15 +8,13 @@ from tunetab.errors import DeviceError, OutOfMemoryError, TunetabError
 from tunetab.tab import events
 from tunetab.tab.areas import Area
 from tunetab.tab.engine import Engine
+from tunetab.tab.gpu_use import GpuUse
 from tunetab.tab.host import Host, StorageError
 from tunetab.tab.run_store import NewRun, StoredRun
 from tunetab.tab.settings import in_form_words
 from tunetab.text.dataset import read_dataset
 from tunetab.training.events import Saved, Started, Stepped, Warned
 from tunetab.training.run import TrainingRun
-
-# Held by the one tab that trains or measures. Browsers do not freeze a tab that holds a lock.
-TRAINING_LOCK = "tunetab-training"
 
 
 def run_lock(run_id: str) -> str:
@@ -26,10 +24,17 @@ def run_lock(run_id: str) -> str:
 
 class Session:
     def __init__(
-        self, host: Host, engine: Engine, area: Area, stored: StoredRun, changed: Callable[[], None]
+        self,
+        host: Host,
+        engine: Engine,
+        gpu: GpuUse,
+        area: Area,
+        stored: StoredRun,
+        changed: Callable[[], None],
     ) -> None:
         self._host = host
         self._engine = engine
+        self._gpu = gpu
         self._area = area
         self._changed = changed
         self._run: TrainingRun | None = None
@@ -58,7 +63,7 @@ class Session:
         """Trains a new run, or without one goes on from the stored run's checkpoint."""
         stored = self.stored
         async with (
-            self._host.lock(TRAINING_LOCK, wait=False),
+            self._gpu.hold("A run is training. Pause it, or let it finish."),
             self._host.lock(run_lock(stored.id), wait=True),
         ):
             if new is not None:

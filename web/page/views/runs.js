@@ -1,10 +1,10 @@
 // Every run that this browser keeps.
 
-import { button, byId, element, redraw } from "./elements.js";
-import { count, moment, shortName } from "./format.js";
+import { button, byId, element, redraw } from "../elements.js";
+import { count, moment, shortName } from "../format.js";
 import { PHASES } from "./run.js";
 
-export function connectHistory(tab) {
+export function connect(tab) {
   const dialog = byId("confirm-delete");
 
   function confirmDelete(run) {
@@ -17,8 +17,7 @@ export function connectHistory(tab) {
   }
 
   function open(run) {
-    tab.send("show_run", { id: run.id });
-    byId("run-title").focus();
+    location.hash = `#/run?run=${run.id}`;
   }
 
   function row(run) {

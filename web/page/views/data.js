@@ -1,7 +1,7 @@
 // Choosing the training data, and the report on it.
 
-import { button, byId, element, redraw, showText } from "./elements.js";
-import { count, size } from "./format.js";
+import { button, byId, element, redraw, showText } from "../elements.js";
+import { count, size } from "../format.js";
 
 function drawFigure(id, value, { warn = false } = {}) {
   byId(id).textContent = count(value);
@@ -86,7 +86,7 @@ export function connectData(tab) {
     if (!files.length) return;
     event.preventDefault();
     dropzone.classList.remove("hovering");
-    if (byId("workspace").inert || byId("workspace").hidden) return;
+    if (byId("workspace").inert || byId("view-new").hidden) return;
     if (files.length === 1) return choose(files[0]);
     byId("data-notice").dataset.level = "error";
     showText(byId("data-notice"), `A run takes one file, and ${files.length} were dropped.`);

@@ -1,7 +1,7 @@
 // Measuring this GPU, and the report of tunetab/benchmark/run.py.
 
-import { byId, element, showText } from "./elements.js";
-import { count, FORMATS, gpuMemory, rate, shortName } from "./format.js";
+import { byId, element, showText } from "../elements.js";
+import { count, FORMATS, gpuMemory, rate, shortName } from "../format.js";
 
 const SAMPLERS = {
   greedy: "Greedy",

@@ -1,6 +1,6 @@
 // The conversation with the shown run's model.
 
-import { button, byId, element, redraw, showText } from "./elements.js";
+import { button, byId, element, redraw, showText } from "../elements.js";
 
 const ENDINGS = { stopped: "Stopped.", limit: "Cut off at the length limit." };
 
@@ -25,7 +25,7 @@ function drawTurn({ question, answers }) {
   );
 }
 
-export function connectChat(tab) {
+export function connect(tab) {
   const [turns, message, systemPrompt] = ["turns", "message", "system-prompt"].map(byId);
 
   function ask(text) {

@@ -1,7 +1,7 @@
 // The settings of a new run, and the button that starts it.
 
-import { byId, showText } from "./elements.js";
-import { duration, plural } from "./format.js";
+import { byId, showText } from "../elements.js";
+import { duration, plural } from "../format.js";
 
 function describe({ steps, examples, seconds }) {
   const size = `${plural(steps, "step")} on ${plural(examples, "example")}`;
@@ -23,9 +23,11 @@ export function connectSettings(tab) {
     // Only a page may ask, not a worker. Training goes on whatever the answer is.
     navigator.storage.persist();
     tab.send("train");
-    byId("run-title").focus({ preventScroll: true });
-    byId("run").scrollIntoView({ block: "nearest" });
   };
+
+  tab.on("device", ({ half_matrices }) => {
+    byId("precision").hidden = !half_matrices;
+  });
 
   tab.on("preset", ({ settings }) => {
     for (const [name, value] of Object.entries(settings)) form.elements[name].value = value;

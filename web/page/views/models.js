@@ -1,7 +1,7 @@
 // The choice of base model and of its weight format.
 
-import { byId, element, redraw, showText } from "./elements.js";
-import { count, FORMATS, gpuMemory, shortName, size } from "./format.js";
+import { byId, element, redraw, showText } from "../elements.js";
+import { count, FORMATS, gpuMemory, shortName, size } from "../format.js";
 
 const ADVICE = { gpu: "Recommended on a real GPU", quick: "For a quick try" };
 

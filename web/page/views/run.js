@@ -1,8 +1,8 @@
 // The shown run: its figures, its chart and what can be done with it.
 
-import { LossChart } from "./chart.js";
-import { byId, element, showText } from "./elements.js";
-import { count, duration, rate, shortName } from "./format.js";
+import { LossChart } from "../chart.js";
+import { byId, showText } from "../elements.js";
+import { count, duration, rate, shortName } from "../format.js";
 
 export const PHASES = {
   starting: { label: "Starting", tone: "busy" },
@@ -16,19 +16,12 @@ export const PHASES = {
 
 const NONE = "–";
 
-function saveFile(name, buffer) {
-  const url = URL.createObjectURL(new Blob([buffer], { type: "application/zip" }));
-  element("a", { href: url, download: name }).click();
-  // The browser may read the file only after asking where to put it.
-  setTimeout(() => URL.revokeObjectURL(url), 60_000);
-}
-
 function savedText({ adapter_step, unsaved }) {
   if (unsaved) return `Step ${count(adapter_step)} is only in memory`;
   return adapter_step ? `Saved at step ${count(adapter_step)}` : "";
 }
 
-export function connectRun(tab) {
+export function connect(tab) {
   const chart = new LossChart(byId("chart"));
   let totalSteps = 0;
 
@@ -48,25 +41,22 @@ export function connectRun(tab) {
     byId("stop").disabled = run.phase === "stopping";
     byId("resume").hidden = !["interrupted", "stopped"].includes(run.phase);
     byId("resume").disabled = !run.can_resume;
-    byId("download").disabled = !run.adapter_step;
-    byId("download").classList.toggle("primary", run.phase === "finished");
     byId("run-saved").textContent = savedText(run);
-    if (hadFocus.hidden || hadFocus.disabled) byId("run-title").focus({ preventScroll: true });
+    if (hadFocus.hidden || hadFocus.disabled) byId("run-name").focus({ preventScroll: true });
   }
 
   tab.on("run", ({ run }) => {
     byId("run-empty").hidden = Boolean(run);
     byId("run-body").hidden = byId("run-actions").hidden = !run;
-    byId("usage").hidden = !run?.adapter_step;
-    byId("run-title").textContent = run?.data_name ?? "Training";
+    byId("run-name").textContent = run?.data_name ?? "Training";
     showText(byId("run-caption"), run && `${shortName(run.model_name)} · ${run.settings}`);
     showText(byId("run-status"), run && PHASES[run.phase].label);
     if (run?.phase !== "training") document.title = "Tunetab";
     if (!run) return;
 
+    byId("run-status").dataset.run = run.id;
     totalSteps = run.total_steps;
     byId("run-status").dataset.tone = PHASES[run.phase].tone;
-    byId("usage-code").textContent = run.usage;
     drawStep(run.losses.length, run.losses.at(-1));
     if (run.phase !== "training") drawPace(run.tokens_per_second);
     drawActions(run);
@@ -80,12 +70,6 @@ export function connectRun(tab) {
     document.title = `${Math.floor((100 * step) / totalSteps)}% · Tunetab`;
   });
 
-  tab.on("file", ({ name }, buffer) => {
-    saveFile(name, buffer);
-    byId("usage").open = true;
-  });
-
   byId("stop").onclick = () => tab.send("stop");
   byId("resume").onclick = () => tab.send("resume");
-  byId("download").onclick = () => tab.send("download_adapter");
 }

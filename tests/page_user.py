@@ -1,0 +1,141 @@
+"""A user's hands on the page, and the guards that every test of it runs under."""
+
+import json
+import re
+from urllib.parse import urlencode, urlsplit
+
+from playwright.sync_api import expect
+
+from axe import serious_violations
+
+# What a tiny model learns in a few steps: to answer "the door" under the system prompt "yes".
+ROWS = [
+    {
+        "messages": [
+            {"role": "system", "content": "yes"},
+            {"role": "user", "content": word},
+            {"role": "assistant", "content": "the door"},
+        ]
+    }
+    for word in ["cat", "dog", "mat", "rain", "one", "two", "three"]
+]
+
+
+class User:
+    """Finds controls as a person does, by role and label."""
+
+    def __init__(self, page):
+        self.page = page
+        self.errors = []
+        self.requests = []  # of all the tabs and workers of its browser context
+        self._hosts = set()
+        self.status = page.locator("#run-status")
+        self.answers = page.locator(".answer")
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("console", self._note_error)
+        page.context.on("request", self._note_request)
+
+    def _note_request(self, request):
+        self.requests.append(request)
+
+    def _note_error(self, message):
+        if message.type in ("error", "warning") and "No available adapters" not in message.text:
+            self.errors.append(message.text)
+
+    def check_guards(self):
+        """Nothing has failed in the console, and no request has gone to another host."""
+        errors, self.errors = self.errors, []
+        assert errors == []
+        hosts = {urlsplit(request.url.removeprefix("blob:")).netloc for request in self.requests}
+        assert hosts - {""} <= self._hosts
+
+    def check_view(self):
+        """axe finds nothing serious in either theme, and a phone need not scroll sideways."""
+        page, size = self.page, self.page.viewport_size
+        assert serious_violations(page) == []
+        page.emulate_media(color_scheme="dark")
+        page.set_viewport_size({"width": 390, "height": 800})
+        try:
+            assert serious_violations(page) == []
+            assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        finally:
+            page.emulate_media(color_scheme="light")
+            page.set_viewport_size(size)
+
+    def open(self, url):
+        self._hosts.add(urlsplit(url).netloc)
+        self.page.goto(url)
+        failure = self.page.locator('#page-notice[data-level="error"]')
+        expect(self.page.locator("#workspace:not([inert])").or_(failure)).to_be_visible()
+        assert failure.all_inner_texts() == []
+        return self
+
+    def go(self, view, **params):
+        """To #/VIEW?PARAMS. Returns the view."""
+        query = f"?{urlencode(params)}" if params else ""
+        self.page.evaluate("hash => { location.hash = hash; }", f"#/{view}{query}")
+        shown = self.page.locator(f"#view-{view}")
+        expect(shown).to_be_visible()
+        return shown
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def pick(self, control, files):
+        """Answers the file dialog that `control` opens with `files`, their text by name."""
+        with self.page.expect_file_chooser() as chooser:
+            control.click()
+        chooser.value.set_files(
+            [
+                {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+                for name, text in files.items()
+            ]
+        )
+
+    def choose(self, rows, name="rows.jsonl"):
+        """`rows` is the file's text, or a list of its JSON values."""
+        text = rows if isinstance(rows, str) else "".join(json.dumps(row) + "\n" for row in rows)
+        self.pick(self.page.locator("#data-pick"), {name: text})
+
+    def set(self, settings):
+        view = self.page.locator("#view-new")
+        if not view.get_by_label("Rank").is_visible():
+            view.get_by_text("Settings", exact=True).click()
+        for label, value in settings.items():
+            view.get_by_label(label).fill(str(value))
+            view.get_by_label(label).blur()
+
+    def train(self, rows=ROWS, name="rows.jsonl", steps=25):
+        """Trains a run to its end, and returns its id."""
+        self.go("new")
+        self.choose(rows, name)
+        self.set({"Train for": steps, "Learning rate": 0.02, "Rank": 16})
+        self.button("Train").click()
+        expect(self.page.locator("#view-run")).to_be_visible()
+        self.wait_until_saved(steps)
+        expect(self.status).to_have_text("Finished")
+        return self.status.get_attribute("data-run")
+
+    def wait_until_saved(self, step):
+        """In the Run view. Returns the saved step, which is `step` or later."""
+        failure = self.page.locator('#run-notice[data-level="error"]')
+        while (saved := self.saved_step()) < step:
+            later = self.page.get_by_text(re.compile(rf"^Saved at step (?!{saved:,}$)"))
+            expect(later.or_(failure).first).to_be_visible()
+            assert failure.all_inner_texts() == []
+        return saved
+
+    def saved_step(self):
+        text = self.page.locator("#run-saved").inner_text()
+        return int(text.removeprefix("Saved at step ").replace(",", "") or 0)
+
+    def ask(self, question):
+        self.go("chat").get_by_label("Message", exact=True).fill(question)
+        self.page.keyboard.press("Enter")
+
+    def download(self):
+        """The newest adapter."""
+        self.go("export")
+        with self.page.expect_download() as download:
+            self.button("Download adapter").click()
+        return download.value

@@ -1,0 +1,71 @@
+// Asking the user, telling the user, and handing things to the browser.
+
+import { button, byId, element } from "./elements.js";
+
+/** Resolves to whether `action` was pressed. The first focusable thing gets the keyboard. */
+function ask({ title, action, tone }, ...body) {
+  const dialog = element("dialog", { ariaLabel: title });
+  const actions = element(
+    "div",
+    { className: "actions" },
+    button("Cancel", "", () => dialog.close()),
+    element("button", { className: tone, value: "yes" }, action),
+  );
+  dialog.append(element("form", { method: "dialog" }, element("h2", {}, title), ...body, actions));
+  document.body.append(dialog);
+  dialog.showModal();
+  dialog.querySelector("input")?.select();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
+  });
+}
+
+export function confirmAction({ title, text, action, tone = "danger" }) {
+  return ask({ title, action, tone }, element("p", {}, text));
+}
+
+/** Resolves to the text, or to null after Cancel. */
+export async function askForText({ title, label, value = "", action }) {
+  const input = element("input", { ariaLabel: label, value, required: true, maxLength: 200 });
+  return (await ask({ title, action, tone: "primary" }, input)) ? input.value : null;
+}
+
+let toastTimer;
+
+/** A short confirmation that goes by itself. Errors belong in an area's notice. */
+export function toast(text) {
+  byId("toast").textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => byId("toast").replaceChildren(), 4000);
+}
+
+/** Resolves to whether the browser allowed it. */
+export async function copyText(text) {
+  const copied = await navigator.clipboard.writeText(text).then(() => true, () => false);
+  toast(copied ? "Copied." : "The browser refused to copy. Select the text instead.");
+  return copied;
+}
+
+/** `parts` are those of a Blob. */
+export function saveFile(name, ...parts) {
+  const url = URL.createObjectURL(new Blob(parts, { type: "application/octet-stream" }));
+  element("a", { href: url, download: name }).click();
+  // The browser may read the file only after asking where to put it.
+  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+}
+
+/** Resolves to the chosen Files, or to none. `properties` are those of a file input. */
+export function pickFiles(properties = {}) {
+  return new Promise((resolve) => {
+    const input = element("input", { type: "file", hidden: true, ...properties });
+    input.onchange = input.oncancel = () => {
+      input.remove();
+      resolve([...input.files]);
+    };
+    document.body.append(input);
+    input.click();
+  });
+}

@@ -1,0 +1,7 @@
+// The Device view.
+
+import { connectBenchmark } from "./benchmark.js";
+
+export function connect(tab) {
+  connectBenchmark(tab);
+}

@@ -1,0 +1,3 @@
+// The Evaluate view.
+
+export function connect() {}
