@@ -14,6 +14,17 @@ CHECKOUT = Path(__file__).parents[1]
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--long", action="store_true", help="run the tests of tests/reliability at full length"
+    )
+
+
+@pytest.fixture(scope="session")
+def at_full_length(request):
+    return request.config.getoption("--long")
+
+
 @pytest.fixture(scope="session")
 def checkout():
     return CHECKOUT

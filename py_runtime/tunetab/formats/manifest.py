@@ -94,7 +94,7 @@ def read_manifest(data: bytes) -> Manifest:
                 f"version {FORMAT_VERSION}. Update Tunetab."
             )
         return msgspec.json.decode(data, type=Manifest)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise DamagedManifestError(f"The model's manifest is damaged: {error}") from error
 
 

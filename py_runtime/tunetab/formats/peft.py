@@ -17,6 +17,7 @@ from tunetab.formats.safetensors import read_tensors, write_tensors
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
+MAX_RANK = 1024
 
 Matrix = NDArray[np.float32]
 # Module path, such as "model.layers.0.mlp.up_proj", to A [rank, inputs] and B [outputs, rank].
@@ -51,6 +52,11 @@ _ALLOWED_VALUES: dict[str, tuple[object, ...]] = {
 }
 
 
+def check_rank(rank: int) -> None:
+    if not 1 <= rank <= MAX_RANK:
+        raise TunetabError(f"The rank must be from 1 to {MAX_RANK:,}, not {rank:,}.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoraWeights:
     """Each adapted module computes `x @ W.T + scale * x @ A.T @ B.T`."""
@@ -61,8 +67,9 @@ class LoraWeights:
     pairs: Pairs
 
     def __post_init__(self) -> None:
-        if self.rank < 1 or not math.isfinite(self.alpha):
-            raise TunetabError(f"An adapter cannot have rank {self.rank} and alpha {self.alpha}.")
+        check_rank(self.rank)
+        if not math.isfinite(self.alpha):
+            raise TunetabError(f"An adapter cannot have alpha {self.alpha}.")
         if not self.pairs:
             raise TunetabError("The adapter has no LoRA weights.")
         for path, (a, b) in self.pairs.items():
@@ -195,7 +202,7 @@ def read_peft(files: Mapping[str, bytes]) -> LoraWeights:
         options = msgspec.convert(json.loads(files[CONFIG_FILE]), dict[str, Any])
         _refuse_unsupported(options)
         config = msgspec.convert(options, _Config)
-    except (ValueError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError) as error:
         raise TunetabError(f"The adapter's {CONFIG_FILE} cannot be read: {error}") from error
 
     tensors, _ = read_tensors(files[WEIGHTS_FILE], name=WEIGHTS_FILE)

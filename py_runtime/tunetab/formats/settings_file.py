@@ -9,6 +9,8 @@ import yaml
 from tunetab.errors import TunetabError
 from tunetab.formats.settings import Unquoted
 
+MAX_VALUES = 100_000
+
 _NULL, _MERGE, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
 
 
@@ -72,6 +74,22 @@ class _Loader(yaml.SafeLoader):
     def resolve(self, kind: type, value: Any, implicit: Any) -> Any:
         tag = super().resolve(kind, value, implicit)
         return _TEXT if kind is yaml.ScalarNode and tag not in (_NULL, _MERGE) else tag
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Counts first, since a few lines of aliases can stand for any number of values."""
+        waiting, count = [node], 0
+        while waiting:
+            match waiting.pop():
+                case yaml.MappingNode(value=pairs):
+                    children = [child for pair in pairs for child in pair]
+                case yaml.SequenceNode(value=items):
+                    children = items
+                case _:
+                    children = []
+            waiting += children
+            if (count := count + len(children)) > MAX_VALUES:
+                raise ValueError(f"it holds over {MAX_VALUES:,} values")
+        return super().construct_document(node)
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
         text = super().construct_scalar(node)

@@ -39,8 +39,8 @@ class ContextOptions(EmbeddingOptions, frozen=True, kw_only=True):
 
     # Tokens of each sequence. None: DEFAULT_CONTEXT, or what the model allows if that is less.
     n_ctx: Size | None = None
-    n_batch: Size = 512  # prompt tokens in one pass
-    n_parallel: Size = 1  # sequences that advance together
+    n_batch: Annotated[int, Meta(gt=0, le=65536)] = 512  # prompt tokens in one pass
+    n_parallel: Annotated[int, Meta(gt=0, le=1024)] = 1  # sequences that advance together
     n_checkpoints: Annotated[int, Meta(ge=0)] = 6  # recurrent states kept for rewinding
     cache_type_k: CacheType = "f32"
     cache_type_v: CacheType = "f32"

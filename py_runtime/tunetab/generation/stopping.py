@@ -14,9 +14,10 @@ class StopFilter:
         if self.found is not None:
             return ""
         text = self._held + text
-        hits = [(text.find(stop), len(stop), stop) for stop in self._stop_strings if stop in text]
+        hits = [(text.find(stop), stop) for stop in self._stop_strings if stop in text]
         if hits:
-            start, _, self.found = min(hits)
+            # The first to be complete, so that it does not matter where the tokens cut the text.
+            start, self.found = min(hits, key=lambda hit: (hit[0] + len(hit[1]), hit[0]))
             self._held = ""
             return text[:start]
         start = len(text) - max((_overlap(text, stop) for stop in self._stop_strings), default=0)

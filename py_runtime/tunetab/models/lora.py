@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
-from tunetab.formats.peft import LoraWeights, Matrix, Pairs, layer_and_module
+from tunetab.formats.peft import LoraWeights, Matrix, Pairs, check_rank, layer_and_module
 from tunetab.gpu.device import ALIGNMENT, Limits
 from tunetab.graph.allocation import Allocation, read_tensor, write_tensor
 from tunetab.graph.tensor import Tensor, round_up
@@ -39,8 +39,7 @@ def initial_lora(
     for layer in layers or ():
         if not 0 <= layer < config.layers:
             raise TunetabError(f"The model has no layer {layer}. It has 0 to {config.layers - 1}.")
-    if rank < 1:
-        raise TunetabError(f"The rank must be at least 1, not {rank}.")
+    check_rank(rank)
     random = np.random.default_rng(seed)
     pairs = {}
     for path, (outputs, inputs) in config.linear_shapes().items():

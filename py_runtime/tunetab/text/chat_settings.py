@@ -70,7 +70,7 @@ def read_chat_settings(
 def _read_json(files: Mapping[str, bytes], name: str, shape: type[_Shape]) -> _Shape:
     try:
         return msgspec.json.decode(files.get(name, b"{}"), type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise TunetabError(f"The model's {name} is damaged: {error}") from error
 
 

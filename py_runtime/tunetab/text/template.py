@@ -118,6 +118,8 @@ class ChatTemplate:
             raise TunetabError(
                 f"The chat template has an error on line {error.lineno}: {error.message}"
             ) from error
+        except (RecursionError, SyntaxError) as error:  # Python's limits on the compiled template
+            raise TunetabError("The chat template is nested too deeply.") from error
         self._template.globals = {}  # they are among the variables, and cost time on each render
 
     def render(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:

@@ -50,7 +50,7 @@ class Tokenizer:
     def __init__(self, tokenizer_json: bytes) -> None:
         try:
             self._read(msgspec.json.decode(tokenizer_json, type=_File))
-        except (msgspec.DecodeError, ValueError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise TunetabError(f"The model's tokenizer.json is damaged: {error}") from error
         except LookupError as error:
             raise TunetabError(f"The model's tokenizer.json lacks an entry: {error}") from error
