@@ -14,6 +14,7 @@ from portable.case_parts import (
     weight_operand,
     whole,
 )
+from portable.loss_cases import LOSS_CASES
 from portable.sequence_cases import SEQUENCE_CASES
 from tunetab.graph.autograd import recomputed
 from tunetab.ops.blocks import pick_blocks
@@ -209,74 +210,82 @@ def _block(*, recompute, residual_scale=1.0):
     return Case(op, reference, operands)
 
 
-CASES = SEQUENCE_CASES | {
-    "linear-f32": lambda: _linear(37, 44, 52, "f32"),
-    "linear-f16-residual": lambda: _linear(5, 36, 140, "f16", residual=True),
-    "linear-bf16-lora": lambda: _linear(139, 276, 244, "bf16", rank=12, residual=True),
-    "linear-large-tiles": lambda: _linear(1250, 200, 212, "bf16"),
-    "linear-bf16-whole-steps": lambda: _linear(70, 64, 32, "bf16", rank=20, residual=True),
-    "linear-one-row": lambda: _few_rows(_linear(1, 276, 148, "bf16", rank=12, residual=True)),
-    "linear-one-row-f16": lambda: _few_rows(_linear(1, 36, 12, "f16")),
-    "linear-lora-dropout": _lora_with_dropout,
-    "linear-stacked": lambda: _stacked(19),
-    "linear-few-rows-after-norm": lambda: _few_rows(_stacked(5, x_of="norm")),
-    "linear-one-row-after-gate": lambda: _few_rows(_stacked(1, x_of="gate")),
-    "norm-rows": lambda: _norm(differentiated(37, 300), 300),
-    "norm-heads": lambda: _norm(differentiated(37, 72), 24),
-    "norm-wide": lambda: _norm(differentiated(3, 2060), 2060),
-    "norm-beyond-half-precision": lambda: _norm(Operand(np.float32([[300, 0, 0, 0]])), 4),
-    "silu": lambda: _gated("silu", lambda x: x * sigmoid(x)),
-    "gelu": lambda: _gated(
-        "gelu", lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
-    ),
-    "sigmoid": lambda: _gated("sigmoid", sigmoid),
-    "norm-offset-residual": lambda: Case(
-        lambda x, gain, r: rms_norm(x, gain, eps=1e-5, offset=1, residual=r),
-        lambda x, gain, r: _normed(x, 1 + gain) + r,
-        {"x": differentiated(37, 44), "gain": whole(normal(1, 44)), "r": differentiated(37, 44)},
-    ),
-    "linear-bias": lambda: Case(
-        lambda x, w, bias: linear(x, [Layer(w, addend=bias)])[0],
-        lambda x, w, bias: x @ w.T + bias,
-        {
-            "x": differentiated(9, 36),
-            "w": weight_operand(140, 36, "f16"),
-            "bias": whole(normal(1, 140)),
-        },
-    ),
-    "pick-blocks": lambda: Case(
-        lambda x: gated(
-            pick_blocks(x, [4, 0], size=12), pick_blocks(x, [1, 4], size=12), "sigmoid"
+CASES = (
+    SEQUENCE_CASES
+    | LOSS_CASES
+    | {
+        "linear-f32": lambda: _linear(37, 44, 52, "f32"),
+        "linear-f16-residual": lambda: _linear(5, 36, 140, "f16", residual=True),
+        "linear-bf16-lora": lambda: _linear(139, 276, 244, "bf16", rank=12, residual=True),
+        "linear-large-tiles": lambda: _linear(1250, 200, 212, "bf16"),
+        "linear-bf16-whole-steps": lambda: _linear(70, 64, 32, "bf16", rank=20, residual=True),
+        "linear-one-row": lambda: _few_rows(_linear(1, 276, 148, "bf16", rank=12, residual=True)),
+        "linear-one-row-f16": lambda: _few_rows(_linear(1, 36, 12, "f16")),
+        "linear-lora-dropout": _lora_with_dropout,
+        "linear-stacked": lambda: _stacked(19),
+        "linear-few-rows-after-norm": lambda: _few_rows(_stacked(5, x_of="norm")),
+        "linear-one-row-after-gate": lambda: _few_rows(_stacked(1, x_of="gate")),
+        "norm-rows": lambda: _norm(differentiated(37, 300), 300),
+        "norm-heads": lambda: _norm(differentiated(37, 72), 24),
+        "norm-wide": lambda: _norm(differentiated(3, 2060), 2060),
+        "norm-beyond-half-precision": lambda: _norm(Operand(np.float32([[300, 0, 0, 0]])), 4),
+        "silu": lambda: _gated("silu", lambda x: x * sigmoid(x)),
+        "gelu": lambda: _gated(
+            "gelu", lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
         ),
-        lambda x: sigmoid(x[:, np.r_[48:60, 0:12]]) * x[:, np.r_[12:24, 48:60]],
-        {"x": differentiated(7, 60)},
-    ),
-    "rope-odd-pairs": lambda: _rope(2, 24, 6),
-    "rope": lambda: _rope(3, 24, 24),
-    "rope-partial": lambda: _rope(2, 40, 16),
-    "log-probs": lambda: _log_probs("bf16", 2),
-    "log-probs-large-logits": lambda: _log_probs("bf16", 40),
-    "logits": lambda: Case(
-        lambda x, w0, w1: logits_of(x, Table([w0, w1], 769)),
-        lambda x, w0, w1: x @ np.concatenate([w0, w1]).T,
-        {"x": whole(normal(3, 44)), **_split_table("f16")},
-    ),
-    "embedding": lambda: Case(
-        lambda w0, w1, ids: look_up(Table([w0, w1], 769), ids),
-        lambda w0, w1, ids: _joined(w0, w1)[ids[:, 0]],
-        {**_split_table("bf16"), "ids": index_operand([768, 0, 511, 512, 3, 3])},
-    ),
-    "select-rows": _selection,
-    "store-rows": _storing,
-    "weighted-sum": lambda: Case(
-        weighted_sum,
-        lambda x, factors: (x * factors).sum(keepdims=True),
-        {"x": differentiated(131, 1), "factors": Operand(normal(131, 1))},
-    ),
-    "block": lambda: _block(recompute=False),
-    "block-recomputed": lambda: _block(recompute=True),
-    "block-large-residual": lambda: _block(recompute=False, residual_scale=1e5),
-}
+        "sigmoid": lambda: _gated("sigmoid", sigmoid),
+        "norm-offset-residual": lambda: Case(
+            lambda x, gain, r: rms_norm(x, gain, eps=1e-5, offset=1, residual=r),
+            lambda x, gain, r: _normed(x, 1 + gain) + r,
+            {
+                "x": differentiated(37, 44),
+                "gain": whole(normal(1, 44)),
+                "r": differentiated(37, 44),
+            },
+        ),
+        "linear-bias": lambda: Case(
+            lambda x, w, bias: linear(x, [Layer(w, addend=bias)])[0],
+            lambda x, w, bias: x @ w.T + bias,
+            {
+                "x": differentiated(9, 36),
+                "w": weight_operand(140, 36, "f16"),
+                "bias": whole(normal(1, 140)),
+            },
+        ),
+        "pick-blocks": lambda: Case(
+            lambda x: gated(
+                pick_blocks(x, [4, 0], size=12), pick_blocks(x, [1, 4], size=12), "sigmoid"
+            ),
+            lambda x: sigmoid(x[:, np.r_[48:60, 0:12]]) * x[:, np.r_[12:24, 48:60]],
+            {"x": differentiated(7, 60)},
+        ),
+        "rope-odd-pairs": lambda: _rope(2, 24, 6),
+        "rope": lambda: _rope(3, 24, 24),
+        "rope-partial": lambda: _rope(2, 40, 16),
+        "log-probs": lambda: _log_probs("bf16", 2),
+        "log-probs-large-logits": lambda: _log_probs("bf16", 40),
+        "logits": lambda: Case(
+            lambda x, w0, w1: logits_of(x, Table([w0, w1], 769)),
+            lambda x, w0, w1: x @ np.concatenate([w0, w1]).T,
+            {"x": whole(normal(3, 44)), **_split_table("f16")},
+        ),
+        "embedding": lambda: Case(
+            lambda w0, w1, ids: look_up(Table([w0, w1], 769), ids),
+            lambda w0, w1, ids: _joined(w0, w1)[ids[:, 0]],
+            {**_split_table("bf16"), "ids": index_operand([768, 0, 511, 512, 3, 3])},
+        ),
+        "select-rows": _selection,
+        "store-rows": _storing,
+        "weighted-sum": lambda: Case(
+            lambda x, factors: weighted_sum(x, factors, scale=-0.7),
+            lambda x, factors: -0.7 * (x * factors).sum(keepdims=True),
+            {"x": differentiated(131, 1), "factors": Operand(normal(131, 1))},
+        ),
+        "block": lambda: _block(recompute=False),
+        "block-recomputed": lambda: _block(recompute=True),
+        "block-large-residual": lambda: _block(recompute=False, residual_scale=1e5),
+    }
+)
 
 
 def _scaled_rows(case):

@@ -6,11 +6,10 @@ import numpy as np
 
 from portable.op_runner import using_kernels
 from tunetab.generation.context import Context
-from tunetab.graph.trace import declare_input
 from tunetab.models.lora import Adapter
 from tunetab.models.model import load_model
-from tunetab.ops.reduce import weighted_sum
-from tunetab.training.objective import Loss, SupervisedFineTuning
+from tunetab.training.objectives import Loss
+from tunetab.training.objectives.builtin import SupervisedFineTuning
 from tunetab.training.trainer import Trainer
 
 
@@ -59,12 +58,10 @@ class _PerTokenLoss(SupervisedFineTuning):
     """Reports the log-probability of each of the first three targets too."""
 
     def prepare_batch(self, batch, update):
-        picks = {f"pick{i}": np.arange(batch.supervised) == i for i in range(3)}
-        return super().prepare_batch(batch, update) | picks
+        return {f"pick{i}": np.arange(batch.supervised) == i for i in range(3)}
 
     def compute_loss(self, state, batch):
-        picks = {i: declare_input(f"pick{i}", batch.targets.rows, 1) for i in range(3)}
-        parts = {f"token{i}": weighted_sum(state["log_probs"], pick) for i, pick in picks.items()}
+        parts = {f"token{i}": state * batch.input(f"pick{i}") / state.shares for i in range(3)}
         return Loss(super().compute_loss(state, batch).value, parts)
 
 

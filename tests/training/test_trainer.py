@@ -10,10 +10,10 @@ from portable.training import open_trainer, packed_after
 from tiny_models import save_tiny_model
 from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.checkpoint import Checkpoint
-from tunetab.graph.trace import declare_input
 from tunetab.models.config import read_config
 from tunetab.models.lora import initial_lora
-from tunetab.training.objective import Seed, SupervisedFineTuning
+from tunetab.training.objectives import Seed
+from tunetab.training.objectives.builtin import SupervisedFineTuning
 from tunetab.training.packing import Sample, pack
 
 RANDOM = np.random.default_rng(0)
@@ -147,11 +147,10 @@ class _Recorded(SupervisedFineTuning):
 
     def prepare_batch(self, batch, update):
         self.stages.append("prepare_batch")
-        inputs = super().prepare_batch(batch, update)
-        return inputs | {"seed": self.factor * inputs["token_weights"]}
+        return {"factor": np.full(batch.supervised, self.factor)}
 
-    def backward_targets(self, state, loss):
-        return [Seed(state["log_probs"], declare_input("seed", *state["log_probs"].shape))]
+    def backward_targets(self, state, loss, batch):
+        return [Seed(state, -batch.input("factor") * state.shares)]
 
     def metrics(self, loss, components):
         self.stages.append("metrics")

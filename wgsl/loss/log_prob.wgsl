@@ -8,5 +8,7 @@ var<storage, read_write> y: array<f32>;
 fn main(@builtin(global_invocation_id) id: vec3u) {
     if id.x >= args.rows { return; }
     let state = running[id.x];
-    y[id.x] = (state.z - state.x) - log(state.y);
+    let log_prob = (state.z - state.x) - log(state.y);
+    // log may err either way near 1, and a loss may rely on 1 - p >= 0. Unlike min, this keeps NaN.
+    y[id.x] = select(log_prob, 0.0, log_prob > 0.0);
 }

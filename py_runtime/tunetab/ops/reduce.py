@@ -7,14 +7,14 @@ from tunetab.graph.trace import launch
 from tunetab.ops.tuning import WHOLE_WORKGROUP
 
 
-def weighted_sum(x: Tensor, factors: Tensor) -> Tensor:
-    """sum(x * factors) as [1, 1], for constant factors."""
+def weighted_sum(x: Tensor, factors: Tensor, *, scale: float = 1.0) -> Tensor:
+    """scale * sum(x * factors) as [1, 1], for constant factors."""
     require_shape("the factors", factors, *x.shape)
     count = x.rows.scaled(x.width)
 
     def run(source: Tensor, y: Tensor, groups: Count | int, *, backward: bool) -> Tensor:
         kernel = load_kernel("loss/weighted_sum", BACKWARD=backward, **WHOLE_WORKGROUP.constants)
-        launch(kernel, (groups,), x=source, factors=factors, y=y, count=count)
+        launch(kernel, (groups,), x=source, factors=factors, y=y, count=count, scale=scale)
         return y
 
     def rule(dy: Tensor, gradients: Gradients) -> None:
@@ -23,6 +23,24 @@ def weighted_sum(x: Tensor, factors: Tensor) -> Tensor:
 
     y = run(x, new_tensor(1, 1), 1, backward=False)
     record(y, [x], rule)
+    return y
+
+
+def span_sums(x: Tensor, spans: Tensor, readers: Tensor) -> Tensor:
+    """sum(x[start:end]) for each (start, end) of `spans`. Spans of one value select or repeat.
+
+    `readers` has, for each value of x, the span of the results that it enters.
+    """
+    require_shape("the values to sum", x, readers.rows, 1)
+
+    def run(source: Tensor, spans: Tensor) -> Tensor:
+        y = new_tensor(spans.rows, 1)
+        grid = (y.rows.scaled(per=64),)
+        launch(load_kernel("loss/span_sums"), grid, x=source, spans=spans, y=y, count=y.rows)
+        return y
+
+    y = run(x, spans)
+    record(y, [x], lambda dy, gradients: gradients.add(x, run(dy, readers)))
     return y
 
 

@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
 from tunetab.graph.program import Inputs, Variables
-from tunetab.graph.tensor import Count, Tensor
-from tunetab.graph.trace import declare_input
 from tunetab.models.config import ModelConfig
-from tunetab.models.layout import Ids, Layout, packed_rows
+from tunetab.models.layout import Ids, packed_rows
 from tunetab.ops.rows import NO_ROW
 
 
@@ -114,27 +112,6 @@ class PackedBatch:
     def targets(self) -> NDArray[np.int64]:
         """The ids of the supervised tokens."""
         return self.inputs["targets"]
-
-
-@dataclass(frozen=True)
-class TracedBatch:
-    """The same micro-batch as a program sees it."""
-
-    layout: Layout
-    supervised_rows: Tensor
-    # For each row, its place among the supervised ones or NO_ROW.
-    supervised_places: Tensor
-    targets: Tensor  # of the supervised rows
-
-    @classmethod
-    def declare(cls, capacity: int) -> "TracedBatch":
-        rows, supervised = Count(capacity, "rows"), Count(capacity, "supervised")
-        return cls(
-            Layout.declare(capacity, max_positions=capacity),
-            declare_input("supervised_rows", supervised, 1, "u32"),
-            declare_input("supervised_places", rows, 1, "u32"),
-            declare_input("targets", supervised, 1, "u32"),
-        )
 
 
 def pack(units: Sequence[Unit], capacity: int, config: ModelConfig) -> list[PackedBatch]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.peft import LoraWeights
@@ -16,9 +17,9 @@ from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
 from tunetab.ops.dropout import Dropout
 from tunetab.ops.reduce import tally
-from tunetab.training.objective import Loss, Objective, SupervisedFineTuning
-from tunetab.training.optimizer import MAX_TOTALS, OptimizerState
-from tunetab.training.packing import TracedBatch
+from tunetab.training.objectives import Loss, Objective, TracedBatch, TracedModel
+from tunetab.training.objectives.builtin import SupervisedFineTuning
+from tunetab.training.optimizer import OptimizerState
 
 # More rows than this gain little even on the largest GPU, and fewer than that slow any of them.
 _MOST_ROWS = 2048
@@ -30,7 +31,7 @@ _ROW_STEP = 64
 class TrainingPlan:
     rows: int
     recomputed_blocks: int
-    # Of all GPU buffers: base weights, adapter, optimiser state and activations.
+    # Of all GPU buffers: base weights, a teacher's, adapter, optimiser state and activations.
     total_bytes: int
     memory: MemoryPlan
     components: list[str]
@@ -60,6 +61,10 @@ class Planner:
         self.decoder = Decoder(model, self.adapter, Variable("adapter_scale"))
         self.objective = objective or SupervisedFineTuning()
         self.half_products = half_products
+        # None also where the model is its own teacher, whose weights are there already.
+        self.teacher: Model | None = None
+        if (teacher := self.objective.teacher) and teacher.fingerprint != model.fingerprint:
+            self.teacher = Model(model.device, teacher.source.manifest)
         adapters = [self.adapter, self.average] if self.average else [self.adapter]
         self.allocations = [self.state.memory, *(adapter.memory for adapter in adapters)]
 
@@ -70,37 +75,43 @@ class Planner:
         """Of the run's result: with no dropout, and with the EMA if there is one."""
         decoder = replace(self.decoder, adapter=self.average or self.adapter)
         with self._tracing() as trace:
-            batch = TracedBatch.declare(rows)
-            state = self.objective.forward(decoder, batch)
-            self._tally(self.objective.compute_loss(state, batch))
+            self._loss(decoder, TracedBatch.declare(rows, pairs=self.objective.takes_pairs))
         return trace
 
     def plan(self, rows: int, *, recomputed_blocks: int) -> TrainingPlan:
         decoder = replace(self.decoder, recomputed_blocks=recomputed_blocks)
         with self._tracing() as trace:
-            batch = TracedBatch.declare(rows)
+            batch = TracedBatch.declare(rows, pairs=self.objective.takes_pairs)
             if self.dropout:
                 keys = declare_input("dropout_keys", batch.layout.tokens.rows, 1, "u32")
                 decoder = replace(decoder, dropout=Dropout(self.dropout, keys))
             with taping() as tape:
-                state = self.objective.forward(decoder, batch)
-                loss = self.objective.compute_loss(state, batch)
-            self._tally(loss)
+                state, loss = self._loss(decoder, batch)
+                seeds = self.objective.backward_targets(state, loss, batch)
+            if not any(seed.tensor.needs_gradient for seed in seeds):
+                raise TunetabError(
+                    f"The objective {self.objective.name} does not depend on the adapter, so "
+                    "nothing would be trained."
+                )
             gradients = self.state.new_backward_pass()
-            for tensor, gradient in self.objective.backward_targets(state, loss):
-                gradients.add(tensor, gradient)
+            for seed in seeds:
+                gradients.add(seed.tensor, seed.gradient)
             gradients.propagate(tape)
         memory = plan_memory(trace)
-        held = decoder.model.memory.size + sum(memory.size for memory in self.allocations)
+        held = sum(memory.size for memory in [decoder.model.memory, *self.allocations])
+        held += self.teacher.memory.size if self.teacher else 0
         return TrainingPlan(
             rows, recomputed_blocks, held + memory.size, memory, list(loss.components)
         )
 
-    def _tally(self, loss: Loss) -> None:
-        if len(loss.components) >= MAX_TOTALS:
-            raise TunetabError(f"A loss may have {MAX_TOTALS - 1} components at most.")
-        for slot, value in enumerate([loss.value, *loss.components.values()]):
-            tally(self.state.totals, slot, value)
+    def _loss(self, decoder: Decoder, batch: TracedBatch) -> tuple[Any, Loss]:
+        """The objective's state, and its loss, which is added to the update's totals."""
+        teacher = (self.teacher or decoder.model) if self.objective.teacher else None
+        state = self.objective.forward(TracedModel(decoder, batch, teacher), batch)
+        loss = Loss.of(self.objective.compute_loss(state, batch))
+        for slot, mean in enumerate([loss.value, *loss.components.values()]):
+            tally(self.state.totals, slot, mean.tensor)
+        return state, loss
 
     def fitting_plans(
         self,
@@ -136,8 +147,11 @@ class Planner:
                 reason += f", and {adapter.name} could not give that."
             else:
                 reason += f", and the limit is {describe_bytes(budget)}."
+        if self.teacher:
+            reason += f" The teacher takes {describe_bytes(self.teacher.memory.size)}."
+        units = "pairs" if self.objective.takes_pairs else "examples"
         raise OutOfMemoryError(
-            f"Training on examples of {max_length} tokens does not fit. {reason} "
+            f"Training on {units} of {max_length} tokens does not fit. {reason} "
             "Use a shorter maximum length, a lower rank or a smaller model."
         )
 

@@ -1,9 +1,9 @@
 """Trains a LoRA adapter on a loaded model, one update at a time."""
 
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from tunetab.models.lora import Adapter, check_lora
 from tunetab.models.model import Model
 from tunetab.ops.adamw import clip_and_update, update_average
 from tunetab.training.dropout import dropout_keys
-from tunetab.training.objective import Objective
+from tunetab.training.objectives.base import Objective, check_units, finite_metrics
+from tunetab.training.objectives.levels import level_inputs
+from tunetab.training.objectives.traced import own_inputs
 from tunetab.training.optimizer import MAX_TOTALS, AdamW, average_rate
 from tunetab.training.packing import PackedBatch, Sample, Unit, pack
 from tunetab.training.planning import Planner, TrainingPlan
@@ -35,6 +37,11 @@ class StepResult:
     lr: float
     tokens: int
     supervised_tokens: int
+    metrics: Mapping[str, float]
+
+
+class Evaluation(NamedTuple):
+    loss: float
     metrics: Mapping[str, float]
 
 
@@ -96,6 +103,8 @@ class Trainer:
         self._programs: list[Program] = []
         self._evaluation: Program | None = None
         self._failures = 0
+        # A token for each update whose cleanup is still to come.
+        self._unfinished: set[object] = set()
 
     @property
     def result_adapter(self) -> Adapter:
@@ -121,8 +130,9 @@ class Trainer:
     ) -> "Trainer":
         """Starts from `weights`, which say what is trained.
 
-        `max_length` and `max_batch_tokens` are the most tokens in a sample and in a batch. The
-        plan stays within `memory_limit` bytes, and decides on recomputation unless told.
+        `max_length` and `max_batch_tokens` are the most tokens in a sample or pair and in a batch.
+        The plan stays within `memory_limit` bytes, and decides on recomputation unless told. It
+        counts the objective's teacher, which the trainer loads and frees.
         With `dtype` f16, large products round their operands to it; all else stays f32.
         `dropout` acts on the adapter's inputs, with masks that follow from `seed` and the step.
         """
@@ -144,19 +154,25 @@ class Trainer:
             recompute=recompute,
             memory_limit=memory_limit,
         )
+        try:
+            await trainer._load_first_of(plans)
+        except BaseException:
+            trainer.dispose()
+            raise
+        for adapter in {trainer.adapter, trainer.result_adapter}:
+            adapter.write(weights.pairs)
+        return trainer
+
+    async def _load_first_of(self, plans: Iterator[TrainingPlan]) -> None:
+        self.plan = next(plans)
+        if (model := self._planner.teacher) and (teacher := self.objective.teacher):
+            await model.upload(teacher.source, teacher.on_progress or (lambda done, total: None))
         while True:
-            trainer.plan = next(plans)
             try:
-                await trainer._load()
+                return await self._load()
             except OutOfMemoryError:
-                trainer.dispose()
-            except BaseException:
-                trainer.dispose()
-                raise
-            else:
-                for adapter in {trainer.adapter, trainer.result_adapter}:
-                    adapter.write(weights.pairs)
-                return trainer
+                self._unload()
+            self.plan = next(plans)
 
     async def _load(self) -> None:
         for memory in self._planner.allocations:
@@ -206,6 +222,7 @@ class Trainer:
         except BaseException:
             self.objective.cleanup()
             raise
+        self._unfinished.add(token := object())
         self.step_count = step = self.step_count + 1
         for adapter in {self.adapter, self.result_adapter}:
             adapter.version += 1
@@ -221,7 +238,6 @@ class Trainer:
                 (verdict,) = await pending_verdict
                 if verdict.view(np.uint32)[2]:
                     raise self._halted(step, failures)
-                named = dict(zip(self.plan.components, components, strict=False))
                 return StepResult(
                     step=step,
                     loss=loss,
@@ -229,36 +245,45 @@ class Trainer:
                     lr=optimizer.lr,
                     tokens=tokens,
                     supervised_tokens=sum(batch.supervised for batch in packed),
-                    metrics=self.objective.metrics(loss, named),
+                    metrics=self._metrics(loss, components),
                 )
             finally:
-                self.objective.cleanup()
+                self._clean_up(token)
 
         return _PendingStep(finish)
+
+    def _metrics(self, loss: float, totals: Sequence[float]) -> dict[str, float]:
+        components = dict(zip(self.plan.components, totals, strict=False))
+        return finite_metrics({**components, **self.objective.metrics(loss, dict(components))})
+
+    def _clean_up(self, token: object) -> None:
+        if token in self._unfinished:
+            self._unfinished.remove(token)
+            self.objective.cleanup()
 
     def prepare(
         self, batches: Sequence[Sequence[Unit]], strengths: Sequence[float] | None = None
     ) -> list[tuple[PackedBatch, Inputs, Variables]]:
         """Each micro-batch of an update, with what a run of `micro_batch` takes for it."""
+        check_units(self.objective, (unit for batch in batches for unit in batch))
         packed, scales = [], []
-        for batch, strength in zip(batches, strengths or [1.0] * len(batches), strict=True):
-            parts = pack(batch, self.plan.rows, self.model.config)
+        for units, strength in zip(batches, strengths or [1.0] * len(batches), strict=True):
+            parts = pack(units, self.plan.rows, self.model.config)
             packed += parts
             scales += [strength * self.adapter.scale] * len(parts)
         if not any(batch.supervised for batch in packed):
             raise TunetabError("No token of the batch carries loss.")
-        return [
-            (
-                batch,
-                {
-                    **batch.inputs,
-                    **self._dropout(batch),
-                    **self.objective.prepare_batch(batch, packed),
-                },
-                {**batch.variables, "adapter_scale": scale},
-            )
-            for batch, scale in zip(packed, scales, strict=True)
-        ]
+        if self.objective.takes_pairs and not all(batch.counts.all() for batch in packed):
+            raise TunetabError("One answer of a pair has no token that carries loss.")
+        runs: list[tuple[PackedBatch, Inputs, Variables]] = []
+        for batch, levels, scale in zip(packed, level_inputs(packed), scales, strict=True):
+            if teacher := self._planner.teacher:
+                teacher.config.check_token_ids(np.append(batch.inputs["tokens"], batch.targets))
+            given = self.objective.prepare_batch(batch, packed)
+            own = own_inputs(self.plan.memory.trace, given, batch.variables)
+            inputs = {**batch.inputs, **levels, **self._dropout(batch), **own}
+            runs.append((batch, inputs, {**batch.variables, "adapter_scale": scale}))
+        return runs
 
     def _dropout(self, batch: PackedBatch) -> Inputs:
         if not self._planner.dropout:
@@ -290,19 +315,24 @@ class Trainer:
         )
 
     async def evaluate(self, samples: Sequence[Unit]) -> float:
-        """The objective's loss over the samples under `result_adapter`, with no update."""
+        return (await self.measure([samples])).loss
+
+    async def measure(
+        self, batches: Sequence[Sequence[Unit]], *, strengths: Sequence[float] | None = None
+    ) -> Evaluation:
+        """The objective over all the batches under `result_adapter`, with no update."""
         if self._evaluation is None:
             trace = self._planner.trace_loss(self.plan.rows)
             self._evaluation = await Program.load(self.device, trace, sharing=self.micro_batch)
             self._programs.append(self._evaluation)
         try:
-            self._queue(self._evaluation, [samples])
-            loss = float((await read_tensor(self.device, self._state.totals))[0, 0])
+            self._queue(self._evaluation, batches, strengths)
+            loss, *components = (await read_tensor(self.device, self._state.totals))[0].tolist()
+            if not math.isfinite(loss):
+                raise TunetabError("The loss is not finite.")
+            return Evaluation(loss, self._metrics(loss, components))
         finally:
             self.objective.cleanup()
-        if not math.isfinite(loss):
-            raise TunetabError("The loss is not finite.")
-        return loss
 
     async def gradients(
         self, batches: Sequence[Sequence[Unit]], *, strengths: Sequence[float] | None = None
@@ -360,7 +390,14 @@ class Trainer:
         return write_peft(weights, base_model=self.model.name, nested=self.model.nested)
 
     def dispose(self) -> None:
-        """Frees the trainer's GPU memory, its adapter's included. The model stays loaded."""
+        """Frees the trainer's GPU memory, its adapter and teacher too. The model stays loaded."""
+        self._unload()
+        if self._planner.teacher:
+            self._planner.teacher.dispose()
+        for token in list(self._unfinished):
+            self._clean_up(token)
+
+    def _unload(self) -> None:
         for program in self._programs:
             program.dispose()
         self._programs = []

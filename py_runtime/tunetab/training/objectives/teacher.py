@@ -1,0 +1,54 @@
+"""A second, frozen model whose token ids mean what the trained model's mean."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from tunetab.errors import TunetabError
+from tunetab.formats.manifest import ModelSource
+from tunetab.text.tokenizer import Tokenizer
+
+Progress = Callable[[int, int], object]
+
+_TOKENIZER = "tokenizer.json"
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """Where its weights lie. A trainer plans for them, loads them and frees them."""
+
+    source: ModelSource
+    on_progress: Progress | None = None  # as `load_model` takes it
+
+    @classmethod
+    async def of(
+        cls, student: ModelSource, source: ModelSource, on_progress: Progress | None = None
+    ) -> Self:
+        """Refuses a model with another tokenizer."""
+        ours, theirs = student.manifest, source.manifest
+        for manifest in (ours, theirs):
+            if _TOKENIZER not in manifest.files:
+                raise TunetabError(f"{manifest.name} has no {_TOKENIZER} to compare.")
+        if ours.files[_TOKENIZER] != theirs.files[_TOKENIZER]:
+            tokenizers = [Tokenizer(await x.read_file(_TOKENIZER)) for x in (source, student)]
+            if difference := _first_difference(*tokenizers):
+                raise TunetabError(
+                    f"The teacher {theirs.name} has another tokenizer than {ours.name}: "
+                    f"{difference}. Choose a teacher of the same family."
+                )
+        return cls(source, on_progress)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.source.manifest.fingerprint
+
+
+def _first_difference(teacher: Tokenizer, student: Tokenizer) -> str | None:
+    for token_id in range(max(teacher.vocab_size, student.vocab_size)):
+        if teacher.token_bytes(token_id) != student.token_bytes(token_id):
+            theirs, ours = (x.decode([token_id]) for x in (teacher, student))
+            return (
+                f"token {token_id} is {repr(theirs) if theirs else 'unused'} for the teacher and "
+                f"{repr(ours) if ours else 'unused'} for the model"
+            )
+    return None
