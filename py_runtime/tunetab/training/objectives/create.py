@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import ModelSource
 from tunetab.models.config import read_config
+from tunetab.text.tokenizer import Tokenizer
 from tunetab.training.objectives.base import Objective, check_units
 from tunetab.training.objectives.builtin import Distillation, Dpo, Orpo, Simpo, SupervisedFineTuning
 from tunetab.training.objectives.custom import CustomObjective
@@ -39,14 +40,15 @@ async def create_objective(
     settings: ObjectiveSettings,
     units: Sequence[Unit],
     *,
-    student: ModelSource | None = None,
+    tokenizer: Tokenizer | None = None,
     open_teacher: OpenTeacher | None = None,
     allow_code: Consent = False,
     on_progress: Progress | None = None,
 ) -> Objective:
-    """`units` is all the data, validation included. `on_progress` follows the teacher's upload.
+    """`units` is all the data, or one of each kind and the longest.
 
-    `student` and `open_teacher` are needed only if the settings name a teacher.
+    The model's `tokenizer` and `open_teacher` are needed only if the settings name a teacher.
+    `on_progress` follows its upload, when a trainer loads it.
     """
     chosen = settings.resolve(pairs=any(isinstance(unit, Pair) for unit in units))
     objective: Objective
@@ -61,10 +63,10 @@ async def create_objective(
 
     # Last, since it may download gigabytes.
     if name := settings.teacher.name_or_path:
-        if student is None or open_teacher is None:
+        if tokenizer is None or open_teacher is None:
             raise TunetabError(f"The job names the teacher {name}, but it was not given.")
         objective.teacher = await Teacher.of(
-            student, await open_teacher(settings.teacher), on_progress
+            tokenizer, await open_teacher(settings.teacher), on_progress
         )
         _check_positions(objective.teacher, units)
     return objective

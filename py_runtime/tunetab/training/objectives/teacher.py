@@ -22,20 +22,21 @@ class Teacher:
 
     @classmethod
     async def of(
-        cls, student: ModelSource, source: ModelSource, on_progress: Progress | None = None
+        cls, student: Tokenizer, source: ModelSource, on_progress: Progress | None = None
     ) -> Self:
         """Refuses a model with another tokenizer."""
-        ours, theirs = student.manifest, source.manifest
-        for manifest in (ours, theirs):
-            if _TOKENIZER not in manifest.files:
-                raise TunetabError(f"{manifest.name} has no {_TOKENIZER} to compare.")
-        if ours.files[_TOKENIZER] != theirs.files[_TOKENIZER]:
-            tokenizers = [Tokenizer(await x.read_file(_TOKENIZER)) for x in (source, student)]
-            if difference := _first_difference(*tokenizers):
-                raise TunetabError(
-                    f"The teacher {theirs.name} has another tokenizer than {ours.name}: "
-                    f"{difference}. Choose a teacher of the same family."
-                )
+        name = source.manifest.name
+        if _TOKENIZER not in source.manifest.files:
+            raise TunetabError(f"The teacher {name} has no {_TOKENIZER}.")
+        try:
+            theirs = Tokenizer(await source.read_file(_TOKENIZER))
+        except TunetabError as error:
+            raise TunetabError(f"The teacher {name} cannot be used. {error}") from error
+        if difference := _first_difference(theirs, student):
+            raise TunetabError(
+                f"The teacher {name} has another tokenizer than the model: {difference}. "
+                "Choose a teacher of the same family."
+            )
         return cls(source, on_progress)
 
     @property
