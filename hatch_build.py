@@ -77,11 +77,11 @@ def update_vendor(root: Path) -> None:
                 raise AssetError(f"{name} {pin['version']} does not match its hash in assets.toml.")
         for name, pin in pins["npm"].items():
             _extract_package(archives[pin["sha256"]], pin, staged / name)
-        wheels = [
-            _trim_wheel(archives[pin["sha256"]], name, pin, staged / "wheels")
+        wheels = {
+            name: _trim_wheel(archives[pin["sha256"]], name, pin, staged / "wheels")
             for name, pin in pins["wheels"].items()
-        ]
-        (staged / "wheels" / "index.json").write_text(json.dumps(wheels), encoding="utf-8")
+        }
+        _write_lock(staged / "pyodide" / "pyodide-lock.json", wheels, pins["wheels"])
         (staged / CONTENTS).write_text(json.dumps(_contents(root, staged)), encoding="utf-8")
         shutil.rmtree(root / "web" / "vendor", ignore_errors=True)
         shutil.copytree(staged, root / "web" / "vendor")
@@ -118,11 +118,13 @@ def _extract_package(archive: Path, pin: dict[str, Any], folder: Path) -> None:
             if member is None:
                 raise AssetError(f"{name} in {archive.name} is not a file.")
             (folder / Path(name).name).write_bytes(member.read())
+    for name, copy in pin.get("copies", {}).items():
+        shutil.copyfile(folder / name, folder / copy)
     if "notice" in pin:
         (folder / "NOTICE").write_text(pin["notice"], encoding="utf-8")
 
 
-def _trim_wheel(archive: Path, name: str, pin: dict[str, Any], folder: Path) -> str:
+def _trim_wheel(archive: Path, name: str, pin: dict[str, Any], folder: Path) -> Path:
     """The tab unpacks every file at every start, so it gets only those it can use."""
     folder.mkdir(exist_ok=True)
     trimmed = folder / f"{name}-{pin['version']}.zip"
@@ -130,4 +132,23 @@ def _trim_wheel(archive: Path, name: str, pin: dict[str, Any], folder: Path) -> 
         for entry in wheel.infolist():
             if not any(fnmatchcase(entry.filename, pattern) for pattern in pin.get("omit", ())):
                 kept.writestr(entry, wheel.read(entry))
-    return trimmed.name
+    return trimmed
+
+
+def _write_lock(path: Path, wheels: dict[str, Path], pins: Pins) -> None:
+    """Lists our libraries in place of those on Pyodide's CDN, so micropip finds them here."""
+    lock = json.loads(path.read_bytes())
+    lock["packages"] = {
+        name: {
+            "name": name,
+            "version": pins[name]["version"],
+            "file_name": f"../wheels/{wheel.name}",
+            "sha256": _sha256(wheel),
+            "package_type": "package",
+            "install_dir": "site",
+            "depends": pins[name].get("depends", []),
+            "imports": [],
+        }
+        for name, wheel in wheels.items()
+    }
+    path.write_text(json.dumps(lock), encoding="utf-8")

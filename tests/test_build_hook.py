@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import json
 import shutil
 import tarfile
 import zipfile
@@ -20,14 +21,17 @@ def project(tmp_path, checkout, monkeypatch):
     published = tmp_path / "published"
     published.mkdir()
     (tmp_path / "a.js").write_text("script")
+    (tmp_path / "lock.json").write_text('{"packages": {"on-the-cdn": {}}}')
     with tarfile.open(published / "a.tgz", "w:gz") as package:
         package.add(tmp_path / "a.js", "package/dist/a.js")
+        package.add(tmp_path / "lock.json", "package/pyodide-lock.json")
     with zipfile.ZipFile(published / "b.whl", "w") as wheel:
         for name in ("b/__init__.py", "b/native.so", "b.dist-info/LICENSE"):
             wheel.writestr(name, "")
     a, b = (hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(published.iterdir()))
     (tmp_path / "assets.toml").write_text(
         f'npm.a = {{version = "1", sha256 = "{a}", files = ["dist/a.js"]}}\n'
+        f'npm.pyodide = {{version = "1", sha256 = "{a}", files = ["pyodide-lock.json"]}}\n'
         f'wheels.b = {{version = "2", sha256 = "{b}", omit = ["*.so"]}}\n'
     )
     downloads = []
@@ -44,6 +48,8 @@ def test_only_the_wanted_files_are_kept(project):
     assert (project.vendor / "a" / "a.js").read_text() == "script"
     with zipfile.ZipFile(project.vendor / "wheels" / "b-2.zip") as wheel:
         assert wheel.namelist() == ["b/__init__.py", "b.dist-info/LICENSE"]
+    lock = json.loads((project.vendor / "pyodide" / "pyodide-lock.json").read_text())
+    assert [x["file_name"] for x in lock["packages"].values()] == ["../wheels/b-2.zip"]
 
 
 def test_it_fetches_again_only_after_a_pin_or_a_file_has_changed(project, tmp_path):

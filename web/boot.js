@@ -1,6 +1,23 @@
 // Starts Python in a module worker, with its libraries and the tunetab package ready to import.
 
-import { loadPyodide } from "./vendor/pyodide/pyodide.mjs";
+// Copies of Pyodide's .mjs files: not every file host knows that ending to be JavaScript.
+import createPyodideModule from "./vendor/pyodide/pyodide.asm.js";
+import { loadPyodide } from "./vendor/pyodide/pyodide.esm.js";
+
+// Nor does every host know .wasm, and Pyodide waits for ever on a response of another type.
+const { instantiateStreaming } = WebAssembly;
+WebAssembly.instantiateStreaming = async (source, imports) => {
+  let response = await source;
+  const headers = { "Content-Type": "application/wasm" };
+  // A new response has no URL, under which the browser would keep the compiled code.
+  if (response.headers.get("Content-Type") !== headers["Content-Type"]) {
+    response = new Response(response.body, { status: response.status, headers });
+  }
+  return instantiateStreaming(response, imports).catch((error) => {
+    reportError(error);
+    throw error;
+  });
+};
 
 async function download(path) {
   const response = await fetch(new URL(path, import.meta.url));
@@ -9,12 +26,8 @@ async function download(path) {
 }
 
 async function downloadArchives() {
-  const runtime = download("runtime.zip");
-  const wheels = download("vendor/wheels/index.json")
-    .then((index) => index.json())
-    .then((names) => Promise.all(names.map((name) => download(`vendor/wheels/${name}`))));
-  const responses = (await Promise.all([runtime, wheels])).flat();
-  return Promise.all(responses.map((response) => response.arrayBuffer()));
+  const paths = await (await download("packages.json")).json();
+  return Promise.all(paths.map(async (path) => (await download(path)).arrayBuffer()));
 }
 
 export function installArchive(pyodide, zip) {
@@ -22,13 +35,12 @@ export function installArchive(pyodide, zip) {
   pyodide.unpackArchive(zip, "zip", { extractDir });
 }
 
-// onProgress(done, total) counts stages: the interpreter, then the packages.
-export async function bootPython(onProgress = () => {}) {
-  onProgress(0, 2);
+export async function bootPython() {
   const indexURL = new URL("vendor/pyodide/", import.meta.url).href;
-  const [pyodide, archives] = await Promise.all([loadPyodide({ indexURL }), downloadArchives()]);
-  onProgress(1, 2);
+  const [pyodide, archives] = await Promise.all([
+    loadPyodide({ indexURL, createPyodideModule }),
+    downloadArchives(),
+  ]);
   for (const archive of archives) installArchive(pyodide, archive);
-  onProgress(2, 2);
   return pyodide;
 }

@@ -9,7 +9,7 @@ function post(json, buffer) {
 }
 
 try {
-  const pyodide = await bootPython(() => {});
+  const pyodide = await bootPython();
   const root = new URL("..", import.meta.url).href;
   const receive = pyodide.pyimport("tunetab.tab.main").start(root, post, openStorage, replay);
   onmessage = ({ data }) => receive(data.json, data.buffer);

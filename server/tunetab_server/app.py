@@ -1,9 +1,9 @@
 """The web application: the page, the runtime, and the store's models."""
 
-from collections.abc import Iterable, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Annotated, Any
 
-import jinja2
 import msgspec
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -23,11 +23,15 @@ from tunetab.errors import TunetabError
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.formats.settings import read_settings
 from tunetab_server import assets
+from tunetab_server.blobs import Blobs, DamagedBlobError
 from tunetab_server.catalog import Catalog
 from tunetab_server.guard import SameOriginGuard
 from tunetab_server.import_stream import import_lines
 from tunetab_server.importing.origin import Origin
 from tunetab_server.nvml import read_gpu_status
+from tunetab_server.page import GENERATED, Hosting, render_page
+from tunetab_server.progress import tell
+from tunetab_server.publishing.publication import Publication
 from tunetab_server.store import ModelStore
 
 IMMUTABLE = "public, max-age=31536000, immutable"
@@ -42,22 +46,9 @@ def create_app(
     store: ModelStore, *, offered: Iterable[Origin] = (), extra_routes: Sequence[BaseRoute] = ()
 ) -> Starlette:
     """`offered` are the user's own choices, and the only folders that the page can import."""
-    assets.require_vendored_libraries()
     catalog = Catalog(store, offered)
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(assets.WEB_ROOT / "templates"), autoescape=True
-    )
 
     # Starlette runs the plain functions in threads, so their disk work blocks nobody.
-
-    def page(request: Request) -> Response:
-        return HTMLResponse(templates.get_template("index.html").render())
-
-    def runtime(request: Request) -> Response:
-        archive = assets.zip_files(assets.runtime_files())
-        return assets.revalidated(
-            archive, media_type="application/zip", request_headers=request.headers
-        )
 
     def models(request: Request) -> Response:
         return Response(msgspec.json.encode(catalog.list()), media_type="application/json")
@@ -82,40 +73,84 @@ def create_app(
         model = store.find(request.path_params["key"])
         if model is None:
             raise HTTPException(404, "This model has not been imported.")
-        content = msgspec.json.encode(model.manifest)
-        return assets.revalidated(
-            content, media_type="application/json", request_headers=request.headers
-        )
+        return _revalidated(msgspec.json.encode(model.manifest), "manifest.json", request)
 
     def blob(request: Request) -> Response:
-        sha256 = request.path_params["sha256"]
-        try:
-            path = store.blobs.verified_path(sha256)
-        except FileNotFoundError:
-            raise HTTPException(404, "The model store has no such file.") from None
-        headers = {"Cache-Control": IMMUTABLE, "ETag": f'"{sha256}"'}
-        return _BlobResponse(path, media_type="application/octet-stream", headers=headers)
+        return _send_blob(store.blobs, request.path_params["sha256"])
 
     return Starlette(
         routes=[
             *extra_routes,
-            Route("/", page),
+            *_page_routes("server"),
             Route("/api/models", models),
             Route("/api/gpu", gpu),
             Route("/api/imports", imports, methods=["POST"]),
             Route("/api/plans", plans, methods=["POST"]),
             Route("/models/{key}/manifest.json", manifest),
             Route("/blobs/{sha256}", blob),
-            Route("/static/runtime.zip", runtime),
-            Mount("/static", assets.WebFiles()),
         ],
         middleware=[Middleware(SameOriginGuard)],
         exception_handlers={TunetabError: _show_refusal},
     )
 
 
+def create_shared_app(
+    publication: Publication, blobs: Blobs, *, names: Collection[str] = ()
+) -> Starlette:
+    """For other machines: it only hands out the publication, and no answer names a local path."""
+    documents = publication.documents
+
+    def published(request: Request) -> Response:
+        path = request.path_params["path"]
+        if path in documents:
+            return _revalidated(documents[path], path, request)
+        folder, _, sha256 = path.partition("/")
+        if folder == "blobs" and sha256 in publication.stored:
+            try:
+                return _send_blob(blobs, sha256)
+            except DamagedBlobError as error:
+                tell(f"tunetab: {error}")
+        raise HTTPException(404, "This server has no such file.")
+
+    return Starlette(
+        routes=[*_page_routes("shared"), Route("/{path:path}", published)],
+        middleware=[Middleware(SameOriginGuard, any_address=True, names=names)],
+    )
+
+
+def _page_routes(hosting: Hosting) -> list[BaseRoute]:
+    """Made at each request, so that a reload picks up edits to a checkout."""
+    assets.require_vendored_libraries()
+
+    def generated(path: str, make: Callable[[], bytes]) -> Route:
+        return Route(f"/{path}", lambda request: _revalidated(make(), path, request))
+
+    return [
+        Route("/", lambda _: HTMLResponse(render_page(hosting))),
+        *(generated(path, make) for path, make in GENERATED.items()),
+        Mount("/static", assets.WebFiles()),
+    ]
+
+
+def _revalidated(content: bytes, path: str, request: Request) -> Response:
+    """A response tagged by its content, or 304 when the browser already has it."""
+    tag = f'"{hashlib.sha256(content).hexdigest()}"'
+    if tag in request.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers={"ETag": tag})
+    return Response(content, media_type=assets.media_type_of(path), headers={"ETag": tag})
+
+
+def _send_blob(blobs: Blobs, sha256: str) -> Response:
+    try:
+        path = blobs.verified_path(sha256)
+    except FileNotFoundError:
+        raise HTTPException(404, "The model store has no such file.") from None
+    headers = {"Cache-Control": IMMUTABLE, "ETag": f'"{sha256}"'}
+    return _BlobResponse(path, media_type="application/octet-stream", headers=headers)
+
+
 class _BlobResponse(FileResponse):
-    chunk_size = 1 << 20  # each chunk costs a trip to a thread
+    chunk_size = 256 << 10  # each chunk costs a trip to a thread, and a slow client holds three
 
 
 def _show_refusal(request: Request, error: Exception) -> Response:

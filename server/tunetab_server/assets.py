@@ -1,6 +1,5 @@
 """What the browser loads: the files under web/, and Python packages as zip archives."""
 
-import hashlib
 import io
 import os
 import zipfile
@@ -11,7 +10,6 @@ from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
-import tunetab
 from tunetab.errors import TunetabError
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -28,8 +26,14 @@ MEDIA_TYPES = {
     ".png": "image/png",
     ".svg": "image/svg+xml",
     ".wasm": "application/wasm",
+    ".whl": "application/zip",
+    ".woff2": "font/woff2",
     ".zip": "application/zip",
 }
+
+
+def media_type_of(path: str) -> str:
+    return MEDIA_TYPES.get(Path(path).suffix, "application/octet-stream")
 
 
 def require_vendored_libraries() -> None:
@@ -53,43 +57,26 @@ class WebFiles(StaticFiles):
         status_code: int = 200,
     ) -> Response:
         response = super().file_response(full_path, stat_result, scope, status_code)
-        suffix = Path(scope["path"]).suffix
-        response.headers["Content-Type"] = MEDIA_TYPES.get(suffix, "application/octet-stream")
+        response.headers["Content-Type"] = media_type_of(scope["path"])
         return response
 
 
-def files_under(path: Path, *, name: str) -> dict[str, Path]:
-    """A package or a single module, by the paths that its files get in an archive."""
+def files_under(path: Path, *, name: str) -> dict[str, bytes]:
+    """A folder or a single file, by the paths that its files get when it is called `name`."""
     if path.is_file():
-        return {name: path}
+        return {name: path.read_bytes()}
     inside = {file.relative_to(path): file for file in path.rglob("*") if file.is_file()}
     return {
-        f"{name}/{relative.as_posix()}": file
+        f"{name}/{relative.as_posix()}": file.read_bytes()
         for relative, file in inside.items()
         if not any(part == "__pycache__" or part.startswith(".") for part in relative.parts)
     }
 
 
-def runtime_files() -> dict[str, Path]:
-    """The installed tunetab package with its kernels, as it is at this moment."""
-    from tunetab.gpu.shaders import WGSL_ROOT
-
-    package = files_under(Path(tunetab.__file__).parent, name="tunetab")
-    return package | files_under(WGSL_ROOT, name="tunetab/wgsl")
-
-
-def zip_files(files: Mapping[str, Path]) -> bytes:
+def zip_files(files: Mapping[str, bytes]) -> bytes:
     """The same contents give the same bytes. Uncompressed, as inflating is slow in the tab."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(files):
-            archive.writestr(zipfile.ZipInfo(name), files[name].read_bytes())
+            archive.writestr(zipfile.ZipInfo(name), files[name])
     return buffer.getvalue()
-
-
-def revalidated(content: bytes, *, media_type: str, request_headers: Mapping[str, str]) -> Response:
-    """A response tagged by its content, or 304 when the browser already has it."""
-    tag = f'"{hashlib.sha256(content).hexdigest()}"'
-    if tag in request_headers.get("if-none-match", ""):
-        return Response(status_code=304, headers={"ETag": tag})
-    return Response(content, media_type=media_type, headers={"ETag": tag})

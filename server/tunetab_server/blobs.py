@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import re
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ class Blobs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._verified: dict[str, tuple[int, ...]] = {}
+        self._hashing: dict[str, threading.Lock] = {}  # many clients may ask for a blob at once
 
     def path(self, sha256: str) -> Path:
         if not SHA256.fullmatch(sha256):
@@ -50,11 +52,12 @@ class Blobs:
         path = self.path(sha256)
         status = path.stat()
         state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        if self._verified.get(sha256) != state:
-            with path.open("rb") as file:
-                found = hashlib.file_digest(file, "sha256").hexdigest()
-            self._require(sha256, found, label="A file of the model")
-            self._verified[sha256] = state
+        with self._hashing.setdefault(sha256, threading.Lock()):
+            if self._verified.get(sha256) != state:
+                with path.open("rb") as file:
+                    found = hashlib.file_digest(file, "sha256").hexdigest()
+                self._require(sha256, found, label="A file of the model")
+                self._verified[sha256] = state
         return path
 
     def _require(self, sha256: str, found: str, *, label: str) -> None:

@@ -8,6 +8,7 @@ import msgspec
 
 from tunetab.benchmark.shapes import SHAPES
 from tunetab.errors import TunetabError
+from tunetab.formats.demo import Demo
 from tunetab.formats.manifest import WeightType
 from tunetab.formats.quantization.quantize import QUANTIZERS
 from tunetab.formats.quantization.settings import DEFAULT_QUANTIZATION, Quantization
@@ -61,6 +62,8 @@ class ListedModel(msgspec.Struct, kw_only=True):
     advice: Advice | None = None
     original: PlannedModel | None = None  # as stored, if that is known without reading the origin
     variant_urls: dict[str, str] = {}  # manifests of the imported variants, by `quantize`
+    fixed: bool = False  # on a site: there is no other format of it, and nothing can be imported
+    demo: Demo | None = None
 
 
 def manifest_url(model: StoredModel) -> str:

@@ -23,7 +23,7 @@ from tunetab.errors import TunetabError
 from tunetab_server import assets
 from tunetab_server.app import create_app
 from tunetab_server.browser_process import BrowserProcess
-from tunetab_server.listening import LoopbackServer
+from tunetab_server.listening import Server
 from tunetab_server.store import ModelStore
 
 START_SECONDS = 120.0
@@ -104,7 +104,7 @@ class RemoteTab:
         self._command = browser_command
         self._store = store
         self._start_seconds = start_seconds
-        files: dict[str, Path] = {}
+        files: dict[str, bytes] = {}
         for path in (assets.WEB_ROOT / "remote.py", *extra_packages):
             files |= assets.files_under(path, name=path.name)
         self._mailbox = _Mailbox(assets.zip_files(files), baseline=baseline)
@@ -118,7 +118,7 @@ class RemoteTab:
             )
             token = secrets.token_urlsafe()
             routes = [Mount(f"/remote/{token}", routes=self._mailbox.routes)]
-            server = LoopbackServer(create_app(store, extra_routes=routes), port=0)
+            server = Server(create_app(store, extra_routes=routes), port=0)
             url = resources.enter_context(server.in_background())
             resources.callback(self._mailbox.close)
             browser = BrowserProcess(self._command, f"{url}static/remote.html#{token}")

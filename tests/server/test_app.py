@@ -1,6 +1,8 @@
 """The HTTP interface, through a real server on loopback."""
 
+import base64
 import hashlib
+import importlib.metadata
 import io
 import json
 import mimetypes
@@ -17,12 +19,15 @@ from tunetab.formats.manifest import read_manifest
 from tunetab_server.app import create_app
 from tunetab_server.catalog import DEFAULT_MODELS
 from tunetab_server.importing.locate import locate
-from tunetab_server.listening import LoopbackServer
+from tunetab_server.listening import Server
+from tunetab_server.runtime_wheel import WHEEL_NAME
+
+WHEEL = f"static/{WHEEL_NAME}"
 
 
 @pytest.fixture
 def client(store, folder):
-    server = LoopbackServer(create_app(store, offered=[locate(folder)]), port=0)
+    server = Server(create_app(store, offered=[locate(folder)]), port=0)
     with (
         server.in_background() as url,
         httpx2.Client(base_url=url, trust_env=False, timeout=60) as client,
@@ -159,14 +164,14 @@ def test_the_runtime_archive_follows_edits(client, tmp_path, monkeypatch):
     kernel.parent.mkdir()
     kernel.write_text("one")
     monkeypatch.setattr("tunetab.gpu.shaders.WGSL_ROOT", kernel.parent)
-    earlier = client.get("static/runtime.zip")
+    earlier = client.get(WHEEL)
     archive = zipfile.ZipFile(io.BytesIO(earlier.content))
     assert archive.read("tunetab/wgsl/a.wgsl") == b"one"
     assert {name.rpartition(".")[2] for name in archive.namelist()} >= {"py", "json", "jsonl"}
     assert not any(name.endswith(".pyc") for name in archive.namelist())
-    assert status_when_cached(client, "static/runtime.zip", earlier) == 304
+    assert status_when_cached(client, WHEEL, earlier) == 304
     kernel.write_text("two")
-    assert status_when_cached(client, "static/runtime.zip", earlier) == 200
+    assert status_when_cached(client, WHEEL, earlier) == 200
 
 
 def test_media_types_do_not_come_from_the_system(client, monkeypatch):
@@ -214,3 +219,26 @@ def test_only_our_own_page_is_answered(client, store, folder):
     tunnel = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
     link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
     assert [client.get("", headers=h).status_code for h in (tunnel, link)] == [200, 200]
+
+
+def test_every_answer_carries_the_policy(client):
+    for path in ("", "static/worker.js", WHEEL, "api/models", "absent"):
+        policy = client.get(path).headers["Content-Security-Policy"]
+        assert policy.startswith("default-src 'self'; script-src 'self' 'wasm-unsafe-eval';")
+        assert policy.endswith("frame-ancestors 'none'")
+
+
+def test_the_runtime_is_a_pure_wheel_with_a_true_record(client, tmp_path):
+    from packaging.metadata import Metadata
+
+    (tmp_path / WHEEL_NAME).write_bytes(client.get(WHEEL).content)
+    with zipfile.ZipFile(tmp_path / WHEEL_NAME) as wheel:
+        wheel.extractall(tmp_path / "installed")
+    (installed,) = importlib.metadata.distributions(path=[str(tmp_path / "installed")])
+    assert sorted(map(str, installed.files)) == sorted(wheel.namelist())
+    for file in filter(lambda file: file.name != "RECORD", installed.files):
+        digest = hashlib.sha256(file.read_binary()).digest()
+        assert base64.urlsafe_b64decode(file.hash.value + "=") == digest
+    assert "Apache License" in installed.read_text("licenses/LICENSE")
+    needed = Metadata.from_email(installed.read_text("METADATA")).requires_dist
+    assert {x.name for x in needed} == {"jinja2", "msgspec", "numpy", "pyyaml"}

@@ -13,7 +13,7 @@ from filelock import FileLock
 from starlette.responses import Response
 
 from tunetab_server.cli import main
-from tunetab_server.listening import LoopbackServer
+from tunetab_server.listening import Server
 from tunetab_server.progress import Progress
 
 
@@ -59,7 +59,7 @@ def test_a_busy_port_is_an_error_that_says_why(capsys):
 def test_a_port_can_be_used_again_at_once():
     port = 0
     for _ in range(2):
-        with LoopbackServer(Response("up"), port=port).in_background() as url:
+        with Server(Response("up"), port=port).in_background() as url:
             response = httpx2.get(url, trust_env=False, headers={"Connection": "close"})
         assert response.text == "up"
         port = response.url.port

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from importlib.resources import files
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +10,7 @@ import js
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from pyodide.code import run_js
 from pyodide.ffi import JsException, JsProxy, to_js
 
 from tunetab.errors import DeviceError, OutOfMemoryError
@@ -56,11 +58,27 @@ def _fits_matrix_kernel(adapter: Any) -> bool:
     )
 
 
-async def open_browser_device(replay: Callable[..., None], *, baseline: bool = False) -> Device:
-    """`replay` is the function of web/replay.js.
+def _packaged_replay() -> Callable[..., None]:
+    """The runtime's wheel carries web/replay.js."""
+    source = files("tunetab.gpu").joinpath("replay.js").read_text(encoding="utf-8")
+    try:
+        replay: Callable[..., None] = run_js(f"({source.partition('export ')[2]})")
+    except JsException as error:
+        raise DeviceError(
+            "This page's content security policy forbids eval. Import `replay` from a site's "
+            "static/replay.js, and pass it to open_browser_device."
+        ) from error
+    return replay
+
+
+async def open_browser_device(
+    replay: Callable[..., None] | None = None, *, baseline: bool = False
+) -> Device:
+    """`replay` is the function of web/replay.js. A page that allows eval need not give it.
 
     With `baseline`, the device has WebGPU's default limits and no optional feature.
     """
+    replay = replay or _packaged_replay()
     gpu = getattr(js.navigator, "gpu", None)
     if not gpu:
         raise DeviceError(

@@ -16,6 +16,7 @@ from tunetab.models.model import Model, load_model
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, read_dataset
 from tunetab.training.job import Process
+from tunetab_server.blobs import StoredModel
 from tunetab_server.importing.locate import locate
 from tunetab_server.paths import expand_home
 from tunetab_server.progress import Progress, tell
@@ -122,7 +123,7 @@ async def read_examples(
         )
 
 
-def open_with_weights(name_or_path: str, quantization: Quantization) -> ModelSource:
+def open_with_weights(name_or_path: str, quantization: Quantization) -> StoredModel:
     store = ModelStore()
     plan = store.plan(locate(name_or_path), quantization)
     if plan.quantized:

@@ -16,6 +16,7 @@ from tunetab_server.importing.origin import (
 from tunetab_server.importing.safetensors_source import SafetensorsSource
 from tunetab_server.importing.shards import OnProgress, seal, write_shards
 from tunetab_server.importing.tensors import HoldsTensors, TensorSource
+from tunetab_server.paths import without_paths
 
 
 def import_model(
@@ -49,7 +50,7 @@ def import_model(
     return Manifest(
         name=files.name,
         revision=files.revision,
-        config=config,
+        config=without_paths(config),
         files=text_files,
         shards=shards,
         tensors=tensors,

@@ -1,0 +1,1 @@
+"""Fixed models for other people: what a static site holds, and a shared server serves."""
