@@ -13,7 +13,8 @@ RUNTIME = Path(__file__).parents[1] / "py_runtime"
 LAYERS = [
     {"tab"},
     {"benchmark", "export"},
-    {"training", "generation", "gguf"},
+    {"training"},
+    {"generation", "gguf"},
     {"text", "models"},
     {"ops"},
     {"graph"},

@@ -43,7 +43,7 @@ def test_settings_decide_which_examples_are_trained(data):
 
 
 def test_without_json_the_report_is_the_result(data):
-    assert "12 steps on 7 examples" in data("--set", "train.batch_size=2").out
+    assert "32 steps on 7 examples" in data("--set", "train.batch_size=2").out
 
 
 def test_a_malformed_row_is_named(data):

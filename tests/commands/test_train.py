@@ -76,7 +76,7 @@ def test_flags_go_over_a_job_file_and_the_run_resumes_from_anywhere(
     monkeypatch.chdir("runs")
     assert tunetab("train", "--out", "first", "--resume", settings=["train.steps=2"]).status == 0
     assert [line["lr"] for line in read_lines("first/metrics.jsonl")] == [0.02, 0.02]
-    assert [line["step"] for line in read_lines("first/validation.jsonl")] == [1, 2]
+    assert [line["step"] for line in read_lines("first/validation.jsonl")] == [0, 1, 2]
 
 
 def test_a_folder_with_mapped_columns_trains_and_resumes_with_its_run_inside(train, tunetab):
@@ -197,7 +197,7 @@ def test_a_diverged_run_fails_and_writes_no_adapter(train):
         (["--set", "train.max_length=4"], "no row that can be trained on"),
         (["--data", "absent.jsonl"], "absent.jsonl cannot be read"),
         (["--data", "~absent.jsonl"], "~absent.jsonl cannot be read"),
-        (["--set", "network.linear=1e15"], "ran out of memory"),
+        (["--set", "network.linear=1e15"], "rank must be from 1 to"),
         (["--model", "few-ids"], "outside a vocabulary of 100"),
         (["--set", "datasets[0].columns.prompt=ask"], "no such column"),
         (["--data", "long.jsonl"], "Set train.max_length to 512"),

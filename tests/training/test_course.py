@@ -7,21 +7,21 @@ import torch
 import transformers
 
 from tiny_runs import MemoryStore
-from tunetab.errors import TunetabError
-from tunetab.text.dataset import Example
-from tunetab.training.batches import Batches, count_steps, split_validation
+from tunetab.training.batches import Batches, Item, count_steps
+from tunetab.training.events import Validated
 from tunetab.training.job import SaveSettings, TrainSettings
 from tunetab.training.pace import Pace
 from tunetab.training.packing import Sample
 from tunetab.training.saves import prune
 from tunetab.training.schedule import Schedule
+from tunetab.training.state import RunState
 
 # A sample's length is its identity.
-SAMPLES = [Sample([1] * length, [1] * length) for length in range(1, 8)]
+SAMPLES = [Item.of(Sample([1] * length, [1] * length)) for length in range(1, 8)]
 
 
-def lengths(batches):
-    return [[len(sample.input_ids) for sample in batch] for batch in batches]
+def lengths(update):
+    return [[sample.tokens for sample in batch] for batch in update.batches]
 
 
 def epoch_order(epoch, **settings):
@@ -83,34 +83,13 @@ def test_a_step_does_not_depend_on_those_asked_for_before():
         assert unbroken.for_step(step) == Batches(SAMPLES, settings).for_step(step)
 
 
-def example(line, token):
-    return Example(line, [0, token], [-100, token])
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_duplicates_and_turns_of_one_row_stay_on_one_side(seed):
-    examples = [example(line, line % 30) for line in range(40)]
-    examples += [example(line, 100 + line // 2) for line in range(20)]
-    training, held = split_validation(examples, TrainSettings(validation_fraction=0.3, seed=seed))
-    assert sorted(map(id, training + held)) == sorted(map(id, examples))
-    assert 14 <= len(held) <= 18
-    assert not {e.line for e in training} & {e.line for e in held}
-    assert not {e.input_ids[1] for e in training} & {e.input_ids[1] for e in held}
-
-
-def test_the_split_follows_fraction_and_seed():
-    examples = [example(line, line) for line in range(20)]
-
-    def held(fraction, seed=0):
-        return split_validation(examples, TrainSettings(validation_fraction=fraction, seed=seed))[1]
-
-    assert [len(held(fraction)) for fraction in (0, 0.001, 0.25, 0.999)] == [0, 1, 5, 19]
-    assert held(0.25) == held(0.25) != held(0.25, seed=1)
-
-
-def test_one_distinct_example_cannot_be_split():
-    with pytest.raises(TunetabError, match="only one distinct example"):
-        split_validation([example(1, 5), example(2, 5)], TrainSettings(validation_fraction=0.5))
+def state_at(step, losses=(), **options):
+    """`losses` are validation losses by step."""
+    validations = [Validated(step=at, loss=loss) for at, loss in dict(losses).items()]
+    return RunState(
+        settings={}, data_fingerprints=[], initial_fingerprint=None, total_steps=100,
+        history=[None] * step, validations=validations, **options,
+    )  # fmt: skip
 
 
 class Clock:
@@ -125,14 +104,14 @@ def test_time_left_leaves_out_compilation_and_counts_saves():
     for seconds, tokens in [(20, 100), (1, 100), (0.5, 50)]:
         clock.now += seconds
         pace.record_step(tokens)
-    with pace.saving():
+    with pace.pausing("saving"):
         clock.now += 3
     clock.now += 1
     pace.record_step(100)
     assert pace.tokens_per_second == pytest.approx(100)
-    assert pace.seconds_left(tokens=1000, step_saves=2) == pytest.approx(10 + 2 * 3)
-    assert pace.seconds_left(tokens=60_000, step_saves=1) == pytest.approx(600 + 10 * 3)
-    assert pace.seconds_left(tokens=0, step_saves=0) == 0
+    assert pace.seconds_left(tokens=1000, pauses={"saving": 2}) == pytest.approx(10 + 2 * 3)
+    assert pace.seconds_left(tokens=60_000, pauses={"saving": 1}) == pytest.approx(600 + 10 * 3)
+    assert pace.seconds_left(tokens=0, pauses={}) == 0
 
 
 def test_a_save_comes_before_the_step_that_would_pass_the_minute():
@@ -160,5 +139,5 @@ def test_a_save_comes_before_the_step_that_would_pass_the_minute():
 def test_which_checkpoints_stay(stored, newest, every, keep, kept):
     store = MemoryStore(dict.fromkeys(stored, b""))
     settings = SaveSettings(save_every=every, max_step_saves_to_keep=keep)
-    asyncio.run(prune(store, newest=newest, settings=settings))
+    asyncio.run(prune(store, state_at(newest), settings))
     assert sorted(store.files) == kept

@@ -1,6 +1,5 @@
 import json
 from contextlib import aclosing
-from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 import torch
 import transformers
 
+from tiny_jobs import create, finish, train
 from tiny_runs import (
     ROWS,
     MemoryStore,
@@ -21,18 +21,15 @@ from tiny_runs import (
 )
 from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.checkpoint import Checkpoint
-from tunetab.formats.peft import LoraWeights, read_peft, write_peft
+from tunetab.formats.peft import write_peft
 from tunetab.text.dataset import read_dataset
+from tunetab.text.validation import split_validation
 from tunetab.training import pace
-from tunetab.training.batches import split_validation
 from tunetab.training.events import Finished, Saved, Started, Stepped, Validated, Warned
-from tunetab.training.job import Process, with_settings
 from tunetab.training.optimizer import AdamW
 from tunetab.training.packing import Sample
-from tunetab.training.run import TrainingRun
 from tunetab.training.sft import train_sft
 
-SMALL = {"train.epochs": 3, "train.batch_size": 2, "train.lr": 0.01}
 # Three epochs of four steps.
 WARMED = {"train.lr_scheduler": "cosine", "train.warmup_steps": 3}
 
@@ -45,44 +42,6 @@ def tiny(native, store, tmp_path_factory):
 
 def dataset_of(tiny, rows=ROWS):
     return read_dataset(jsonl(rows), tiny.chat, max_length=256)
-
-
-async def create(tiny, settings, store=None, *, rows=ROWS, **options):
-    process = with_settings(Process(), SMALL | settings)
-    return await TrainingRun.create(tiny.model, dataset_of(tiny, rows), process, store, **options)
-
-
-@dataclass
-class Outcome:
-    events: list
-    course: list  # all that must repeat exactly
-    weights: LoraWeights
-
-    def of(self, kind):
-        return [event for event in self.events if isinstance(event, kind)]
-
-    def assert_equals(self, other):
-        assert self.course == other.course
-        np.testing.assert_equal(self.weights.pairs, other.weights.pairs)
-
-
-async def finish(run, *, stop_at=None):
-    events = []
-    async for event in run.events():
-        events.append(event)
-        if isinstance(event, Stepped) and event.step == stop_at:
-            run.stop()
-    course = [(r.step, r.tokens, r.lr, r.loss, r.gradient_norm) for r in run.history]
-    assert np.isfinite(course).all()
-    return Outcome(events, course, read_peft(await run.trainer.export_adapter()))
-
-
-async def train(tiny, settings, store=None, *, stop_at=None, **options):
-    run = await create(tiny, settings, store, **options)
-    try:
-        return await finish(run, stop_at=stop_at)
-    finally:
-        run.dispose()
 
 
 @pytest.fixture(scope="module")
@@ -133,13 +92,15 @@ async def test_a_run_with_every_optimiser_setting_changed_matches_peft(tiny, tmp
 
 def test_the_events_of_a_whole_run(unbroken):
     outcome, files = unbroken
-    started, *_, last_step, _, finished = outcome.events
+    started, *_, last_step, _, _, finished = outcome.events
     assert (started.step, started.total_steps, started.training_examples) == (0, 12, 7)
     assert [event.step for event in outcome.of(Stepped)] == list(range(1, 13))
     assert [event.step for event in outcome.of(Saved)] == sorted(files) == [5, 10, 12]
     assert all(event.seconds_left > 0 for event in outcome.of(Stepped)[:-1])
     assert last_step.seconds_left == 0
-    assert finished == Finished(step=12, stopped=False, saved=True)
+    assert finished == Finished(
+        step=12, stopped=False, saved=True, stopped_early=False, result_step=12
+    )
     assert (outcome.weights.rank, outcome.weights.alpha, len(outcome.weights.pairs)) == (16, 32, 14)
 
 
@@ -273,7 +234,7 @@ async def test_a_failed_save_costs_neither_the_run_nor_the_checkpoint_before(tin
     warning = resumed.of(Warned)[0].message
     assert f"step 11 ({len(files[10]) / 1e6:.1f} MB) could not be saved" in warning
     assert "the quota is used up. Step 10 stays saved" in warning
-    assert resumed.events[-1] == Finished(step=12, stopped=False, saved=False)
+    assert (resumed.events[-1].step, resumed.events[-1].saved) == (12, False)
     assert store.files == {10: files[10]}
     resumed.assert_equals(outcome)
 
@@ -293,10 +254,9 @@ async def test_validation_loss_is_that_of_peft_on_rows_never_trained(tiny, tmp_p
     store = MemoryStore()
     settings = {"train.validation_fraction": 0.3, "train.epochs": 1, "save.save_every": 2}
     outcome = await train(tiny, settings, store)
-    process = with_settings(Process(), settings)
-    training, held = split_validation(dataset_of(tiny).examples, process.train)
+    training, held = split_validation(dataset_of(tiny).examples, fraction=0.3, seed=0)
     assert sum(s.tokens for s in outcome.of(Stepped)) == sum(len(e.labels) - 1 for e in training)
-    assert [event.step for event in outcome.of(Validated)] == [2, 3]
+    assert [event.step for event in outcome.of(Validated)] == [0, 2, 3]
     adapter = write_files(tmp_path, write_peft(outcome.weights, base_model=""))
     expected = reference_loss(reference_model(tiny.folder, adapter), held).item()
     assert outcome.of(Validated)[-1].loss == pytest.approx(expected, rel=1e-4)

@@ -20,7 +20,6 @@ from tunetab.tab.view import View
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, read_dataset
 from tunetab.training.job import Process, with_settings
-from tunetab.training.preparation import RunData
 
 
 @dataclass(frozen=True)
@@ -220,8 +219,7 @@ class NewRunView(View):
                     )
                 except TunetabError as error:
                     raise TunetabError(in_form_words(str(error))) from error
-                samples = RunData.from_dataset(self._dataset, process).training
-                self._lengths = sorted(len(sample.input_ids) for sample in samples)
+                self._lengths = sorted(len(each.input_ids) - 1 for each in self._dataset.examples)
             self._data_area.idle()
         self._show_data()
         self._show_plan()

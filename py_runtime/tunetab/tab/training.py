@@ -5,6 +5,7 @@ from contextlib import aclosing, suppress
 from typing import Literal
 
 from tunetab.errors import DeviceError, OutOfMemoryError, TunetabError
+from tunetab.models.config import read_config
 from tunetab.tab import events
 from tunetab.tab.areas import Area
 from tunetab.tab.engine import Engine
@@ -12,8 +13,10 @@ from tunetab.tab.gpu_use import GpuUse
 from tunetab.tab.host import Host, StorageError
 from tunetab.tab.run_store import NewRun, StoredRun
 from tunetab.tab.settings import in_form_words
-from tunetab.text.dataset import read_dataset
 from tunetab.training.events import Saved, Started, Stepped, Warned
+from tunetab.training.inputs import RunInputs
+from tunetab.training.job import Job, with_settings
+from tunetab.training.preparation import prepare_run
 from tunetab.training.run import TrainingRun
 
 
@@ -72,7 +75,7 @@ class Session:
                 await stored.reread()
             try:
                 await self._set_active(True)
-                await self._train_explaining(new)
+                await self._train_explaining()
             finally:
                 # Whatever ended it, only a closed tab leaves a run to resume by itself.
                 await self._set_active(False)
@@ -82,9 +85,9 @@ class Session:
         with suppress(StorageError):
             await self.stored.set_active(active)
 
-    async def _train_explaining(self, new: NewRun | None) -> None:
+    async def _train_explaining(self) -> None:
         try:
-            run = await self._create_run(new)
+            run = await self._create_run()
             try:
                 await self._follow(run)
             finally:
@@ -104,25 +107,25 @@ class Session:
                 advice = f"Step {step:,} is kept. Press Resume to go on from there."
             raise TunetabError(f"{error}\n{advice}") from error
 
-    async def _create_run(self, new: NewRun | None) -> TrainingRun:
+    async def _create_run(self) -> TrainingRun:
         stored, area = self.stored, self._area
         manifest, process = await stored.manifest(), await stored.process()
-        if new is not None:
-            dataset = new.dataset
-        else:
-            chat_format = await self._engine.chat_format(manifest, area)
-            dataset = read_dataset(
-                await stored.data(),
-                chat_format,
-                max_length=process.train.max_length,
-                name=stored.record.data_name,
-                on_progress=area.begin("Reading the data", cancellable=False),
-            )
+        name = stored.record.data_name
+        job = Job.of(with_settings(process, {"datasets[0].folder_path": name}))
+        inputs = RunInputs(job=job, data={name: await stored.data()})
+        chat_format = await self._engine.chat_format(manifest, area)
+        on_rows = area.begin("Reading the data", cancellable=False)
+        prepared = await prepare_run(
+            inputs,
+            read_config(manifest.config),
+            chat_format,
+            stored,
+            resume=bool(await stored.steps()),
+            on_progress=lambda _, done, total: on_rows(done, total),
+        )
         model = await self._engine.model(manifest, area)
         area.begin("Preparing the trainer")
-        run = await TrainingRun.create(
-            model, dataset, process, stored, resume=bool(await stored.steps())
-        )
+        run = await TrainingRun.create(model, prepared)
         stored.history = lambda: run.history
         return run
 

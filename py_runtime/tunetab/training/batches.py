@@ -1,39 +1,33 @@
 """Which examples each update sees. It follows from the seed and the step, so resume is exact."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from tunetab.errors import TunetabError
-from tunetab.text.dataset import Example
 from tunetab.training.job import TrainSettings
-from tunetab.training.packing import Sample
+from tunetab.training.packing import Unit
 
-# Independent random streams under one seed.
-_SHUFFLE, _SPLIT = range(2)
+# Independent random streams under one seed. 1 is the validation split's.
+_MAIN_STREAM, _REPLAY_STREAM = 0, 2
 
 _USUAL_EPOCHS, _MOST_EPOCHS = 3, 8
 _ENOUGH_STEPS, _PLENTY_OF_STEPS = 100, 1000
 
 
-def _permutation(count: int, *seed: int) -> list[int]:
-    # Only RandomState's stream is frozen across numpy versions, and a resume may cross them.
-    return [int(index) for index in np.random.RandomState(seed).permutation(count)]
-
-
 def steps_per_epoch(examples: int, settings: TrainSettings) -> int:
-    return math.ceil(examples / (settings.batch_size * settings.gradient_accumulation))
+    return math.ceil(examples / settings.update_size)
 
 
 def count_steps(examples: int, settings: TrainSettings) -> int:
+    """`examples` leaves out replay data and those held out."""
     if settings.steps is not None:
         return settings.steps
     per_epoch = steps_per_epoch(examples, settings)
     epochs = _default_epochs(per_epoch) if settings.epochs is None else settings.epochs
-    # Rounded first, because 1.1 * 50 is a little over 55.
-    return math.ceil(round(epochs * per_epoch, 9))
+    return _ceil(epochs * per_epoch)
 
 
 def _default_epochs(per_epoch: int) -> int:
@@ -43,86 +37,123 @@ def _default_epochs(per_epoch: int) -> int:
     return max(enough, affordable)
 
 
+def _ceil(product: float) -> int:
+    # Rounded first, because 1.1 * 50 is a little over 55.
+    return math.ceil(round(product, 9))
+
+
+class Item(NamedTuple):
+    """An example, and how it is trained."""
+
+    tokens: int
+    unit: Callable[[], Unit]  # made when needed, so that the data is not held twice
+    strength: float = 1.0  # of the adapter
+    twin: "Item | None" = None  # the same without its system prompt
+    twin_chance: float = 0.0
+
+    @classmethod
+    def of(cls, unit: Unit) -> Self:
+        return cls(unit.tokens, lambda: unit)
+
+    @property
+    def most_tokens(self) -> int:
+        return max(self.tokens, self.twin.tokens) if self.twin else self.tokens
+
+
+class Update(NamedTuple):
+    batches: list[list[Unit]]
+    strengths: list[float]  # of the adapter, for each batch
+
+    @classmethod
+    def of(cls, batches: Iterable[Sequence[Item]]) -> Self:
+        """A batch is parted where its items differ in strength."""
+        update = cls([], [])
+        for batch in batches:
+            for strength in dict.fromkeys(item.strength for item in batch):
+                update.batches.append([item.unit() for item in batch if item.strength == strength])
+                update.strengths.append(strength)
+        return update
+
+
 class Batches:
-    """An epoch visits every sample once; its last update takes whatever is left."""
+    """An epoch visits every main item once; its last update takes whatever is left.
 
-    def __init__(self, samples: Sequence[Sample], settings: TrainSettings) -> None:
-        self.samples = samples
+    Replay items join every update in proportion, and go round at their own pace.
+    """
+
+    def __init__(
+        self, main: Sequence[Item], settings: TrainSettings, *, replay: Sequence[Item] = ()
+    ) -> None:
         self._settings = settings
-        self._update_size = settings.batch_size * settings.gradient_accumulation
-        self._steps_per_epoch = steps_per_epoch(len(samples), settings)
-        self._epoch_tokens = sum(len(sample.input_ids) for sample in samples)
-        self._orders: dict[int, tuple[list[Sample], list[int]]] = {}
+        self._main = _Cycle(main, settings, _MAIN_STREAM)
+        self._replay = _Cycle(replay, settings, _REPLAY_STREAM)
+        self._ratio = settings.replay_ratio if replay else 0.0
+        self._steps_per_epoch = steps_per_epoch(len(main), settings)
 
-    def for_step(self, step: int) -> list[list[Sample]]:
-        """The batches whose gradients make update `step`, which counts from 1."""
-        epoch, place = divmod(step - 1, self._steps_per_epoch)
-        order, _ = self._order(epoch)
-        chosen = order[place * self._update_size : (place + 1) * self._update_size]
-        size = self._settings.batch_size
-        return [chosen[start : start + size] for start in range(0, len(chosen), size)]
+    def for_step(self, step: int) -> Update:
+        """`step` counts from 1."""
+        size, end = self._settings.batch_size, self._seen(step)
+        spans = [
+            (start, min(start + size, end)) for start in range(self._seen(step - 1), end, size)
+        ]
+        return Update.of(
+            self._main.take(*span) + self._replay.take(*map(self._replayed, span)) for span in spans
+        )
+
+    def epochs_through(self, step: int) -> float:
+        return self._seen(step) / len(self._main.items)
 
     def tokens_through(self, step: int) -> int:
-        """Tokens in the first `step` updates."""
+        """Tokens in the first `step` updates, if no system prompt were dropped."""
+        seen = self._seen(step)
+        return self._main.tokens_before(seen) + self._replay.tokens_before(self._replayed(seen))
+
+    def most_batch_tokens(self) -> int:
+        size = self._settings.batch_size
+        main = sorted(item.most_tokens for item in self._main.items)[-size:]
+        longest_replay = max((item.most_tokens for item in self._replay.items), default=0)
+        return sum(main) + self._replayed(size) * longest_replay
+
+    def _seen(self, step: int) -> int:
         epoch, place = divmod(step, self._steps_per_epoch)
-        _, running_tokens = self._order(epoch)
-        return epoch * self._epoch_tokens + running_tokens[place * self._update_size]
+        return epoch * len(self._main.items) + place * self._settings.update_size
 
-    def _order(self, epoch: int) -> tuple[list[Sample], list[int]]:
-        if epoch not in self._orders:
-            order = list(self.samples)
-            if self._settings.shuffle:
-                indices = _permutation(len(order), self._settings.seed, _SHUFFLE, epoch)
-                order = [order[index] for index in indices]
-            running_tokens = list(accumulate((len(s.input_ids) for s in order), initial=0))
-            # The step being queued may be an epoch ahead of the one being reported.
-            self._orders = {e: kept for e, kept in self._orders.items() if e == epoch - 1}
-            self._orders[epoch] = order, running_tokens
-        return self._orders[epoch]
+    def _replayed(self, seen: int) -> int:
+        return _ceil(self._ratio * seen)
 
 
-def split_validation(
-    examples: Sequence[Example], settings: TrainSettings
-) -> tuple[list[Example], list[Example]]:
-    """(training, validation), each in file order. Related examples fall on one side."""
-    if settings.validation_fraction == 0:
-        return list(examples), []
-    groups = _related_groups(examples)
-    if len(groups) < 2:
-        raise TunetabError(
-            f"train.validation_fraction is {settings.validation_fraction}, but the data has only "
-            "one distinct example. Set it to 0."
-        )
-    room = max(1, round(settings.validation_fraction * len(examples)))
-    shuffled = [groups[index] for index in _permutation(len(groups), settings.seed, _SPLIT)]
-    held: set[int] = set()
-    for group in shuffled[:-1]:  # one always stays to train on
-        if len(held) + len(group) <= room:
-            held.update(group)
-    if not held:
-        smallest = min(shuffled, key=len)
-        held = set(smallest)
-    return (
-        [example for index, example in enumerate(examples) if index not in held],
-        [example for index, example in enumerate(examples) if index in held],
-    )
+class _Cycle:
+    """Items without end: pass after pass, each with its own order and dropped system prompts."""
 
+    def __init__(self, items: Sequence[Item], settings: TrainSettings, stream: int) -> None:
+        self.items = items
+        self._shuffle = settings.shuffle
+        self._seed = settings.seed, stream
+        self._passes: dict[int, tuple[list[Item], list[int]]] = {}
 
-def _related_groups(examples: Sequence[Example]) -> list[list[int]]:
-    """Indices joined by equal tokens or by a shared row, as the turns of one conversation are."""
-    parents = list(range(len(examples)))
+    def take(self, start: int, stop: int) -> list[Item]:
+        places = (divmod(position, len(self.items)) for position in range(start, stop))
+        return [self._pass(number)[0][place] for number, place in places]
 
-    def root(index: int) -> int:
-        while parents[index] != index:
-            parents[index] = parents[parents[index]]
-            index = parents[index]
-        return index
+    def tokens_before(self, position: int) -> int:
+        if not position:
+            return 0
+        number, place = divmod(position, len(self.items))
+        _, running_tokens = self._pass(number)
+        return number * running_tokens[-1] + running_tokens[place]
 
-    first_with: dict[tuple[object, ...], int] = {}
-    for index, example in enumerate(examples):
-        for trait in ((example.file, example.line, example.row), tuple(example.input_ids)):
-            parents[root(index)] = root(first_with.setdefault(trait, index))
-    groups: dict[int, list[int]] = {}
-    for index in range(len(examples)):
-        groups.setdefault(root(index), []).append(index)
-    return list(groups.values())
+    def _pass(self, number: int) -> tuple[list[Item], list[int]]:
+        if number not in self._passes:
+            # Only RandomState's stream is frozen across numpy versions, which a resume may cross.
+            random = np.random.RandomState((*self._seed, number))
+            shuffled = [self.items[index] for index in random.permutation(len(self.items))]
+            order = shuffled if self._shuffle else self.items
+            seen = [
+                item.twin if item.twin and draw < item.twin_chance else item
+                for item, draw in zip(order, random.random_sample(len(order)), strict=True)
+            ]
+            running_tokens = list(accumulate((item.tokens for item in order), initial=0))
+            # The step being queued may be a pass ahead of the one being reported.
+            self._passes = {n: kept for n, kept in self._passes.items() if n == number - 1}
+            self._passes[number] = seen, running_tokens
+        return self._passes[number]

@@ -213,6 +213,11 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
     ] = None
 
     @property
+    def update_size(self) -> int:
+        """Main examples in an update."""
+        return self.batch_size * self.gradient_accumulation
+
+    @property
     def memory_limit(self) -> int | None:
         """In bytes."""
         return None if self.memory_limit_gib is None else int(self.memory_limit_gib * 2**30)
@@ -242,6 +247,10 @@ class SampleSettings(Settings, frozen=True, kw_only=True):
     refused_keys: ClassVar[Mapping[str, str]] = {
         **_for_images("width height"),
         **_called("sample.sample_steps", "max_new_tokens max_tokens n_predict length"),
+    }
+    refused_values: ClassVar[Mapping[tuple[str, str], str]] = {
+        ("sampler", name): f"that {_FOR_IMAGES} (random or greedy)"
+        for name in ("flowmatch", "ddpm", "ddim")
     }
 
     prompts: Annotated[

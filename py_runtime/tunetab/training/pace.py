@@ -2,8 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from statistics import fmean
+
+from tunetab.training.events import Task
 
 SAVE_SECONDS = 60.0
 # Queueing ahead hides a few milliseconds. Beside slower steps it only delays a stop.
@@ -21,8 +25,7 @@ class Pace:
         self._clock = clock
         self._recorded = 0
         self._steps = self._tokens = self._seconds = 0.0  # sums in which old steps fade
-        self._saves = 0
-        self._saving_seconds = 0.0
+        self._pauses: dict[Task, list[float]] = defaultdict(list)
         self.start()
 
     def start(self) -> None:
@@ -42,13 +45,14 @@ class Pace:
         self._recorded += 1
 
     @contextmanager
-    def saving(self) -> Iterator[None]:
-        """Marks a pause for a save, which is no part of any step's time."""
+    def pausing(self, task: Task) -> Iterator[None]:
+        """Marks time that is no part of any step's."""
         began = self._clock()
         yield
-        self.start()
-        self._saving_seconds += self._saved_at - began
-        self._saves += 1
+        self._step_began = self._clock()
+        self._pauses[task].append(self._step_began - began)
+        if task == "saving":
+            self._saved_at = self._step_began
 
     @property
     def tokens_per_second(self) -> float:
@@ -63,12 +67,16 @@ class Pace:
         unsaved = self._clock() - self._saved_at
         return unsaved + steps * self._step_seconds > self._save_seconds
 
-    def seconds_left(self, *, tokens: int, step_saves: int) -> float:
-        """`step_saves` counts the saves still to come by step, the final one included."""
+    def seconds_left(self, *, tokens: int, pauses: Mapping[Task, int]) -> float:
+        """`pauses` counts those still to come by step. Saves by time are reckoned here."""
         training = tokens / self.tokens_per_second
-        saves = max(step_saves, training / max(self._save_seconds, self._step_seconds))
-        return training + saves * self._saving_seconds / max(self._saves, 1)
+        timed_saves = training / max(self._save_seconds, self._step_seconds)
+        counts = {**pauses, "saving": max(pauses.get("saving", 0), timed_saves)}
+        return training + sum(
+            counts.get(task, 0) * fmean(seconds[-MEMORY_STEPS:])
+            for task, seconds in self._pauses.items()
+        )
 
     @property
     def _step_seconds(self) -> float:
-        return self._seconds / self._steps
+        return self._seconds / self._steps if self._steps else 0.0

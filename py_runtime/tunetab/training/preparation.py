@@ -1,63 +1,57 @@
 """All that a run settles and checks before it needs the GPU or the model's weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
 
 from tunetab.errors import TunetabError
 from tunetab.formats.checkpoint import Checkpoint
-from tunetab.formats.peft import LoraWeights, layer_and_module
+from tunetab.formats.peft import LoraWeights
 from tunetab.models.config import ModelConfig
-from tunetab.models.lora import check_lora, initial_lora
-from tunetab.text.dataset import Dataset
-from tunetab.training.batches import Batches, count_steps, split_validation
-from tunetab.training.job import DEFAULT_ALPHA, DEFAULT_RANK, NetworkSettings, Process
-from tunetab.training.packing import Sample
-from tunetab.training.resume import (
-    RunState,
-    adapter_fingerprint,
-    binding_settings,
-    cannot_resume,
-    check_same_run,
-    read_state,
-)
+from tunetab.text.chat import ChatFormat
+from tunetab.training.inputs import RunInputs
+from tunetab.training.job import AverageSettings, Process
+from tunetab.training.resume import adapter_fingerprint, binding_settings, check_same_run
+from tunetab.training.run_data import DataCache, OnRows, RunData, read_run_data
+from tunetab.training.sampling import SamplePlan, plan_samples
 from tunetab.training.saves import CheckpointStore, load_newest
 from tunetab.training.schedule import Schedule
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunData:
-    training: Sequence[Sample]
-    validation: Sequence[Sample] = ()
-    fingerprint: str = ""  # tells a resume whether the data is the same
-
-    @classmethod
-    def from_dataset(cls, dataset: Dataset, process: Process) -> Self:
-        training, validation = (
-            [Sample.from_labels(example.input_ids, example.labels) for example in examples]
-            for examples in split_validation(dataset.examples, process.train)
-        )
-        return cls(training=training, validation=validation, fingerprint=dataset.fingerprint)
-
-    @property
-    def longest(self) -> int:
-        return max(len(sample.input_ids) for sample in [*self.training, *self.validation])
+from tunetab.training.starting_weights import resumed_weights, starting_weights
+from tunetab.training.state import RunState, read_state
 
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedRun:
     process: Process
     data: RunData
-    batches: Batches
     schedule: Schedule
     weights: LoraWeights
     state: RunState
     checkpoints: CheckpointStore | None
     resumed_from: Checkpoint | None
     warnings: list[str]
+    samples: SamplePlan | None = None
 
 
 async def prepare_run(
+    inputs: RunInputs,
+    config: ModelConfig,
+    chat: ChatFormat,
+    checkpoints: CheckpointStore | None = None,
+    *,
+    resume: bool = False,
+    cache: DataCache | None = None,
+    on_progress: OnRows | None = None,
+) -> PreparedRun:
+    """Changes nothing, and refuses whatever can be known to be wrong by now."""
+    process = inputs.process
+    data = await read_run_data(inputs, chat, cache=cache, on_progress=on_progress)
+    prepared = await prepare_from_data(
+        config, data, process, checkpoints, initial=inputs.initial, resume=resume
+    )
+    return replace(prepared, samples=plan_samples(process.sample, data, chat, config))
+
+
+async def prepare_from_data(
     config: ModelConfig,
     data: RunData,
     process: Process,
@@ -66,56 +60,89 @@ async def prepare_run(
     initial: LoraWeights | None = None,
     resume: bool = False,
 ) -> PreparedRun:
-    """Changes nothing. `initial` is the adapter at `network.pretrained_lora_path`, already read."""
-    _check_data(config, data)
-    schedule = Schedule(
-        settings=process.train, total_steps=count_steps(len(data.training), process.train)
-    )
+    """For data that is tokenised already."""
+    _check_job(config, data, process)
+    schedule = Schedule(settings=process.train, total_steps=data.total_steps)
     state = RunState(
-        settings=binding_settings(process.train),
-        data_fingerprint=data.fingerprint,
+        settings=binding_settings(process),
+        data_fingerprints=[dataset.fingerprint for dataset in data.datasets.values()],
         initial_fingerprint=adapter_fingerprint(initial) if initial else None,
         total_steps=schedule.total_steps,
+        system_prompt=data.system_prompt,
+        patience=process.train.early_stopping_patience,
+        min_delta=process.train.early_stopping_min_delta,
     )
     checkpoint, warnings = await _find_checkpoint(checkpoints, resume=resume)
     if checkpoint is None:
-        weights = _starting_weights(config, process, initial)
+        weights = starting_weights(config, process, initial)
     else:
-        weights, past = checkpoint.adapter, read_state(checkpoint)
-        if conflict := _network_conflict(process.network, weights):
-            raise cannot_resume(conflict)
-        check_same_run(past, state, schedule)
+        past = read_state(checkpoint)
+        weights = resumed_weights(config, process.network, checkpoint.adapter)
+        check_same_run(past, state, schedule, data_names=list(data.datasets))
         state.initial_fingerprint = past.initial_fingerprint
         state.history, state.validations = past.history, past.validations
-    weights = _in_model_order(config, weights, resuming=checkpoint is not None)
-    if process.train.warmup_steps >= schedule.total_steps > 0:
-        warnings.append(
-            f"The run's {schedule.total_steps} steps end within train.warmup_steps "
-            f"({process.train.warmup_steps}), so it never reaches train.lr."
-        )
+        state.samples = past.samples
     return PreparedRun(
         process=process,
         data=data,
-        batches=Batches(data.training, process.train),
         schedule=schedule,
         weights=weights,
         state=state,
         checkpoints=checkpoints,
         resumed_from=checkpoint,
-        warnings=warnings,
+        warnings=[*warnings, *data.warnings, *_idle_settings(process, data)],
     )
 
 
-def _check_data(config: ModelConfig, data: RunData) -> None:
-    if not data.training:
+def _check_job(config: ModelConfig, data: RunData, process: Process) -> None:
+    if not data.main:
         raise TunetabError("There are no examples to train on.")
-    if data.longest > config.max_positions:
+    longest = 0
+    for item in data.items:
+        for sample in item.unit().samples:
+            config.check_token_ids(sample.input_ids)
+            longest = max(longest, sample.tokens)
+    if longest > config.max_positions:
         raise TunetabError(
-            f"The longest example needs {data.longest:,} positions and the model has "
+            f"The longest example needs {longest:,} positions and the model has "
             f"{config.max_positions:,}. Set train.max_length to {config.max_positions} or less."
         )
-    for sample in [*data.training, *data.validation]:
-        config.check_token_ids(sample.input_ids)
+    if process.train.early_stopping_patience and not data.validation:
+        raise TunetabError(
+            "train.early_stopping_patience needs held-out examples. Set "
+            "train.validation_fraction, or a dataset's validation_path."
+        )
+
+
+def _idle_settings(process: Process, data: RunData) -> Iterator[str]:
+    """Warnings about settings that the rest of the job leaves without effect."""
+    train, sample, steps = process.train, process.sample, data.total_steps
+    if train.warmup_steps >= steps > 0:
+        yield (
+            f"The run's {steps} steps end within train.warmup_steps ({train.warmup_steps}), so it "
+            "never reaches train.lr."
+        )
+    unvalidated, unprompted = "no examples are held out", "there are no sample prompts"
+    no_prompts = not (sample.prompts or sample.held_out_prompts)
+    for key, is_idle, reason in [
+        ("train.epochs", None not in (train.epochs, train.steps), "train.steps is set too"),
+        ("train.validate_every", train.validate_every and not data.validation, unvalidated),
+        ("sample.held_out_prompts", sample.held_out_prompts and not data.validation, unvalidated),
+        ("sample.sample_every", sample.sample_every and no_prompts, unprompted),
+        ("sample.neg", sample.neg and sample.guidance_scale == 1, "sample.guidance_scale is 1"),
+        (
+            "train.early_stopping_min_delta",
+            train.early_stopping_min_delta and not train.early_stopping_patience,
+            "train.early_stopping_patience is 0",
+        ),
+        (
+            "train.ema_config.ema_decay",
+            train.ema_config != AverageSettings() and not train.ema_config.use_ema,
+            "train.ema_config.use_ema is off",
+        ),
+    ]:
+        if is_idle:
+            yield f"{key} has no effect, because {reason}."
 
 
 async def _find_checkpoint(
@@ -126,52 +153,3 @@ async def _find_checkpoint(
     if not resume:
         raise TunetabError("This run already has checkpoints. Resume it, or start another.")
     return await load_newest(checkpoints)
-
-
-def _starting_weights(
-    config: ModelConfig, process: Process, initial: LoraWeights | None
-) -> LoraWeights:
-    network = process.network
-    if initial is not None:
-        if conflict := _network_conflict(network, initial):
-            raise TunetabError(
-                f"{conflict}. A run keeps the rank, alpha and targets of the adapter that it "
-                "starts from, so leave that setting out."
-            )
-        return initial
-    if network.pretrained_lora_path is not None:
-        raise TunetabError("network.pretrained_lora_path is set, but that adapter was not given.")
-    return initial_lora(
-        config,
-        rank=DEFAULT_RANK if network.linear is None else network.linear,
-        alpha=DEFAULT_ALPHA if network.linear_alpha is None else network.linear_alpha,
-        modules=network.modules,
-        layers=network.layers,
-        seed=process.train.seed,
-    )
-
-
-def _in_model_order(config: ModelConfig, weights: LoraWeights, *, resuming: bool) -> LoraWeights:
-    """The order decides how the gradient's norm is rounded, so an exact resume needs one order."""
-    try:
-        check_lora(config, weights)
-    except TunetabError as error:
-        if resuming:
-            raise cannot_resume("the model is not the one that it started on") from error
-        raise
-    paths = [path for path in config.linear_shapes() if path in weights.pairs]
-    return replace(weights, pairs={path: weights.pairs[path] for path in paths})
-
-
-def _network_conflict(network: NetworkSettings, weights: LoraWeights) -> str | None:
-    layers, modules = zip(*map(layer_and_module, weights.pairs), strict=True)
-    asked_and_found = {
-        "linear": (network.linear, weights.rank),
-        "linear_alpha": (network.linear_alpha, weights.alpha),
-        "layers": (network.layers and sorted(set(network.layers)), sorted(set(layers))),
-        "modules": (network.modules and sorted(set(network.modules)), sorted(set(modules))),
-    }
-    for key, (asked, found) in asked_and_found.items():
-        if asked is not None and asked != found:
-            return f"network.{key} is {asked}, but the adapter has {found}"
-    return None

@@ -1,43 +1,43 @@
-"""The run's state inside a checkpoint, and whether a job is the one that wrote it."""
+"""Whether a job is the one that wrote a checkpoint."""
 
 import hashlib
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from tunetab.errors import TunetabError
-from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.settings import flatten
-from tunetab.training.events import StepRecord, Validated
-from tunetab.training.job import TrainSettings
+from tunetab.training.job import Process
 from tunetab.training.schedule import Schedule
+from tunetab.training.state import RunState
 
-# These leave the steps already made as they were, provided that their learning rates stay.
+# These leave the steps already made as they were, provided that their learning rates stay. Data,
+# models and adapters are compared by their contents instead of by these names.
 _FREE_TO_CHANGE = (
     "train.steps",
     "train.epochs",
     "train.gradient_checkpointing",
     "train.memory_limit_gib",
+    "train.validate_every",
+    "train.early_stopping_",
+    "_path",
+    ".columns.",
 )
 
 
-class RunState(msgspec.Struct, kw_only=True):
-    settings: dict[str, Any]  # those that a resume must repeat, by path
-    data_fingerprint: str
-    initial_fingerprint: str | None  # of the adapter that the run started from
-    total_steps: int
-    history: list[StepRecord] = []
-    validations: list[Validated] = []
-
-
-def binding_settings(settings: TrainSettings) -> dict[str, Any]:
+def binding_settings(process: Process) -> dict[str, Any]:
+    settings: dict[str, Any] = {"the number of datasets": len(process.datasets)}
+    for index, dataset in enumerate(process.datasets):
+        settings.update(flatten(dataset, f"datasets[{index}]"))
+    settings.update(
+        [*flatten(process.train, "train"), ("network.dropout", process.network.dropout)]
+    )
     return {
         key: list(value) if isinstance(value, tuple) else value
-        for key, value in flatten(settings, "train")
-        if key not in _FREE_TO_CHANGE
+        for key, value in settings.items()
+        if not any(part in key for part in _FREE_TO_CHANGE)
     }
 
 
@@ -48,30 +48,27 @@ def adapter_fingerprint(weights: LoraWeights) -> str:
     return digest.hexdigest()
 
 
-def read_state(checkpoint: Checkpoint) -> RunState:
-    try:
-        return msgspec.convert(checkpoint.run, RunState)
-    except msgspec.ValidationError as error:
-        raise TunetabError(
-            f"The checkpoint of step {checkpoint.step} was not saved by a training run ({error})."
-        ) from error
-
-
-def check_same_run(past: RunState, now: RunState, schedule: Schedule) -> None:
+def check_same_run(
+    past: RunState, now: RunState, schedule: Schedule, *, data_names: Sequence[str]
+) -> None:
     """Refuses unless an unbroken run of the job as it is now would have made the same steps."""
     for key, before in past.settings.items():
         if now.settings.get(key) != before:
             change = f"was {json.dumps(before)} and is now {json.dumps(now.settings.get(key))}"
             raise cannot_resume(f"{key} {change}")
-    if past.data_fingerprint != now.data_fingerprint:
+    if len(past.data_fingerprints) != len(now.data_fingerprints):
+        raise cannot_resume("a validation_path was added or taken away")
+    fingerprints = zip(data_names, past.data_fingerprints, now.data_fingerprints, strict=True)
+    if changed := [name for name, before, after in fingerprints if before != after]:
         raise cannot_resume(
-            "the dataset has changed, or the model's tokenizer or chat template has"
+            f"the dataset has changed ({', '.join(changed)}), or the model's tokenizer or chat "
+            "template has"
         )
     if now.initial_fingerprint not in (None, past.initial_fingerprint):
         raise cannot_resume("network.pretrained_lora_path is not the adapter that it started from")
-    if now.total_steps < len(past.history):
+    if now.total_steps < past.step:
         raise cannot_resume(
-            f"it has made {len(past.history)} steps, and train.steps or train.epochs now asks "
+            f"it has made {past.step} steps, and train.steps or train.epochs now asks "
             f"for {now.total_steps}"
         )
     # Hosts differ in the last bit of a cosine.

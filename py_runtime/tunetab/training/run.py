@@ -2,124 +2,118 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
+from contextlib import ExitStack
 from typing import Self
 
 import msgspec
 
-from tunetab.errors import TunetabError
-from tunetab.formats.peft import LoraWeights
+from tunetab.errors import OutOfMemoryError, TunetabError
+from tunetab.formats.peft import LoraWeights, write_peft
 from tunetab.models.model import Model
-from tunetab.text.dataset import Dataset
+from tunetab.training.batches import Update
 from tunetab.training.events import (
+    Busy,
     Event,
     Finished,
+    Sampled,
     Saved,
     Started,
     Stepped,
     StepRecord,
+    Task,
     Validated,
     Warned,
 )
-from tunetab.training.job import Process
-from tunetab.training.optimizer import AdamW
+from tunetab.training.loading import load_trainer
 from tunetab.training.pace import SAVE_SECONDS, Pace
-from tunetab.training.preparation import PreparedRun, RunData, prepare_run
-from tunetab.training.resume import cannot_resume
-from tunetab.training.saves import CheckpointStore, is_step_save, prune
+from tunetab.training.preparation import PreparedRun
+from tunetab.training.sampling import Answerer
+from tunetab.training.saves import CheckpointStore, is_step_save, load_result, prune
 from tunetab.training.trainer import StepResult, Trainer
 
 
 class TrainingRun:
-    def __init__(self, trainer: Trainer, prepared: PreparedRun, *, save_seconds: float) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        answerer: Answerer | None,
+        prepared: PreparedRun,
+        *,
+        save_seconds: float,
+    ) -> None:
         self.trainer = trainer
         self.process = prepared.process
         self.total_steps = prepared.schedule.total_steps
+        self.state = prepared.state
+        self._answerer = answerer
         self._data = prepared.data
-        self._batches = prepared.batches
+        self._batches = prepared.data.batches
         self._schedule = prepared.schedule
-        self._state = prepared.state
         self._checkpoints = prepared.checkpoints
         self._warnings = deque(prepared.warnings)
+        self._validation_steps = self._schedule.validation_steps(len(self._data.validation))
+        self._sample_steps = self._schedule.sample_steps(self.process.sample)
         self._saved_step = prepared.resumed_from.step if prepared.resumed_from else None
+        self._unsaved = prepared.resumed_from is None  # the state holds more than any checkpoint
+        # The result's weights, where early stopping may prefer them to later ones.
+        self._best: LoraWeights | None = None
         self._total_tokens = self._batches.tokens_through(self.total_steps)
         self._in_flight: deque[Awaitable[StepResult]] = deque()
         self._pace = Pace(save_seconds=save_seconds)
-        self._running = False
-        self._stopping = False
+        self._running = self._stopping = self._stopped_early = False
 
     @classmethod
     async def create(
-        cls,
-        model: Model,
-        dataset: Dataset,
-        process: Process,
-        checkpoints: CheckpointStore | None = None,
-        *,
-        initial: LoraWeights | None = None,
-        resume: bool = False,
-        save_seconds: float = SAVE_SECONDS,
-    ) -> Self:
-        """`save_seconds` bounds the work that is in no checkpoint yet."""
-        data = RunData.from_dataset(dataset, process)
-        prepared = await prepare_run(
-            model.config, data, process, checkpoints, initial=initial, resume=resume
-        )
-        return await cls.from_prepared(model, prepared, save_seconds=save_seconds)
-
-    @classmethod
-    async def from_prepared(
         cls, model: Model, prepared: PreparedRun, *, save_seconds: float = SAVE_SECONDS
     ) -> Self:
-        checkpoint, settings = prepared.resumed_from, prepared.process.train
-        if checkpoint is not None and checkpoint.base_fingerprint != model.fingerprint:
-            raise cannot_resume(
-                f"the model {model.name} is not the {checkpoint.base_model} that it started on, "
-                "or its quantize settings have changed"
-            )
-        lengths = sorted(len(sample.input_ids) for sample in prepared.data.training)
-        trainer = await Trainer.create(
-            model,
-            prepared.weights,
-            optimizer=AdamW(
-                lr=settings.lr,
-                beta1=settings.optimizer_params.betas[0],
-                beta2=settings.optimizer_params.betas[1],
-                eps=settings.optimizer_params.eps,
-                weight_decay=settings.optimizer_params.weight_decay,
-                max_norm=settings.max_grad_norm,
-            ),
-            max_length=prepared.data.longest,
-            max_batch_tokens=sum(lengths[-settings.batch_size :]),
-            recompute=settings.gradient_checkpointing,
-            memory_limit=settings.memory_limit,
-            dtype=settings.dtype,
-        )
-        if checkpoint is not None:
-            try:
-                trainer.restore_checkpoint(checkpoint)
-            except BaseException:
-                trainer.dispose()
-                raise
-        return cls(trainer, prepared, save_seconds=save_seconds)
+        """`save_seconds` bounds the work that is in no checkpoint yet."""
+        with ExitStack() as on_failure:
+            before, answerer = model.device.allocated_bytes, None
+            if prepared.samples:
+                answerer = await Answerer.create(model, prepared.samples)
+                on_failure.callback(answerer.dispose)
+            taken = model.device.allocated_bytes - before
+            trainer = await load_trainer(model, prepared, memory_taken=taken)
+            on_failure.callback(trainer.dispose)
+            run = cls(trainer, answerer, prepared, save_seconds=save_seconds)
+            await run._recall_best()
+            on_failure.pop_all()
+        return run
+
+    async def _recall_best(self) -> None:
+        state = self.state
+        self._stopped_early = state.stopped_early
+        if self._checkpoints is not None and state.patience and state.best_step:
+            self._best = await load_result(self._checkpoints, state.best_step)
+            if self._best is None:
+                self._warnings.append(
+                    f"The checkpoint of the best step, {state.best_step}, is gone or damaged. "
+                    "Unless a later step is better, the result will be the last step."
+                )
 
     @property
     def step(self) -> int:
-        return len(self._state.history)
+        return self.state.step
 
     @property
     def history(self) -> list[StepRecord]:
-        return list(self._state.history)
-
-    @property
-    def validations(self) -> list[Validated]:
-        return list(self._state.validations)
+        return list(self.state.history)
 
     def stop(self) -> None:
         """Ends `events` after the steps in flight, with a checkpoint. A new `events` goes on."""
         self._stopping = True
+        if self._answerer:
+            self._answerer.stop()
+
+    async def export_adapter(self) -> dict[str, bytes]:
+        """The run's result as the files of a PEFT folder, by name."""
+        weights, model = self._best or await self.trainer.result_adapter.read(), self.trainer.model
+        return write_peft(weights, base_model=model.name, nested=model.nested)
 
     def dispose(self) -> None:
+        if self._answerer:
+            self._answerer.dispose()
         self.trainer.dispose()
 
     async def events(self) -> AsyncGenerator[Event, None]:
@@ -130,50 +124,70 @@ class TrainingRun:
             raise TunetabError("This run broke off in mid-step. Resume it from its checkpoint.")
         self._running = True
         try:
-            yield Started(
-                step=self.step,
-                total_steps=self.total_steps,
-                training_examples=len(self._data.training),
-                validation_examples=len(self._data.validation),
-                history=self.history,
-                validations=self.validations,
-            )
+            yield self._started()
             while self._warnings:
                 yield Warned(message=self._warnings.popleft())
-
             self._pace.start()
-            while self._queue_steps():
-                yield self._record(await self._in_flight.popleft())
-                if not self._in_flight and self._may_go_on and self._save_follows(self.step):
-                    for event in await self._validate_and_save():
+            while True:
+                if not self._in_flight:
+                    async for event in self._between_steps():
                         yield event
-            for event in await self._validate_and_save():
+                if not self._queue_steps():
+                    break
+                yield self._record(await self._in_flight.popleft())
+            async for event in self._save():
                 yield event
+            if warning := self._no_progress():
+                yield warning
             yield Finished(
                 step=self.step,
-                stopped=self.step < self.total_steps,
+                stopped=not self._at_end,
                 saved=self._saved_step == self.step,
+                stopped_early=self._stopped_early,
+                result_step=self.state.result_step if self._best else self.step,
             )
         finally:
             self._running = self._stopping = False
 
+    def _started(self) -> Started:
+        return Started(
+            step=self.step,
+            total_steps=self.total_steps,
+            training_examples=len(self._data.main),
+            replay_examples=len(self._data.replay),
+            validation_examples=len(self._data.validation),
+            history=self.history,
+            validations=list(self.state.validations),
+            samples=list(self.state.samples),
+        )
+
+    @property
+    def _at_end(self) -> bool:
+        return self._stopped_early or self.step == self.total_steps
+
     @property
     def _may_go_on(self) -> bool:
-        return not self._stopping and self.step + len(self._in_flight) < self.total_steps
+        has_steps = self.step + len(self._in_flight) < self.total_steps
+        return has_steps and not self._stopping and not self._stopped_early
 
     def _queue_steps(self) -> bool:
         """Keeps a step queued behind the one awaited, so the GPU never waits for a readback."""
         if not self._in_flight and self._may_go_on:
             self._submit(self.step + 1)
         has_room = len(self._in_flight) == 1 and self._may_go_on and self._pace.steps_are_quick
-        # A checkpoint is of one step, so nothing may be queued behind a step that is saved.
-        if has_room and not self._save_follows(self.step + 1):
+        # Saves, validations and samples are of one step, so nothing may be queued behind it.
+        if has_room and not self._pause_follows(self.step + 1):
             self._submit(self.step + 2)
         return bool(self._in_flight)
 
     def _submit(self, step: int) -> None:
-        batches = self._batches.for_step(step)
-        self._in_flight.append(self.trainer.submit(batches, lr=self._schedule.lr(step)))
+        batches, strengths = self._batches.for_step(step)
+        lr = self._schedule.lr(step)
+        self._in_flight.append(self.trainer.submit(batches, lr=lr, strengths=strengths))
+
+    def _pause_follows(self, step: int) -> bool:
+        samples = self._answerer is not None and step in self._sample_steps
+        return samples or step in self._validation_steps or self._save_follows(step)
 
     def _save_follows(self, step: int) -> bool:
         due_by_time = self._pace.must_save_within(step - self.step + 1)
@@ -190,28 +204,83 @@ class TrainingRun:
             tokens_per_second=self._pace.tokens_per_second,
             tokens=result.tokens,
             supervised_tokens=result.supervised_tokens,
+            epoch=self._batches.epochs_through(step),
+            metrics=dict(result.metrics),
         )
-        self._state.history.append(record)
+        self.state.history.append(record)
+        self._unsaved = True
+        intervals: dict[Task, int] = {
+            "saving": every or self.total_steps,
+            "validating": self._validation_steps.step,
+            "sampling": self._sample_steps.step,
+        }
         seconds_left = self._pace.seconds_left(
             tokens=self._total_tokens - self._batches.tokens_through(step),
-            step_saves=len(range(step, self.total_steps, every or self.total_steps)),
+            pauses={task: len(range(step, self.total_steps, n)) for task, n in intervals.items()},
         )
         return Stepped(**msgspec.structs.asdict(record), seconds_left=seconds_left)
 
-    async def _validate_and_save(self) -> list[Event]:
-        events: list[Event] = []
-        validations = self._state.validations
-        with self._pace.saving():
-            if self._data.validation and not (validations and validations[-1].step == self.step):
-                loss = await self.trainer.evaluate(self._data.validation)
-                validations.append(Validated(step=self.step, loss=loss))
-                events.append(validations[-1])
-            if self._checkpoints is not None and self._saved_step != self.step:
-                events += await self._save(self._checkpoints)
-        return events
+    async def _between_steps(self) -> AsyncIterator[Event]:
+        """What a stop leaves undone here, a resume makes up for."""
+        state = self.state
+        may_wait = self._stopping and not self._at_end
+        validates = self._data.validation and not may_wait
+        if validates and self._is_due(self._validation_steps, state.validations):
+            yield Busy(step=self.step, task="validating")
+            yield await self._validate()
+        if (
+            self._answerer
+            and not self._stopping
+            and self._is_due(self._sample_steps, state.samples)
+        ):
+            yield Busy(step=self.step, task="sampling")
+            if event := await self._sample(self._answerer):
+                yield event
+        if self._may_go_on and self.step:
+            is_best = self.step in self._validation_steps and self.step == state.best_step
+            if is_best or self._save_follows(self.step):
+                async for saving in self._save():
+                    yield saving
 
-    async def _save(self, store: CheckpointStore) -> list[Event]:
-        run = msgspec.to_builtins(self._state)
+    def _is_due(self, steps: range, done: Sequence[Validated | Sampled]) -> bool:
+        return (self.step in steps or self._at_end) and not (done and done[-1].step == self.step)
+
+    async def _validate(self) -> Validated:
+        state = self.state
+        with self._pace.pausing("validating"):
+            (units,), _ = Update.of([self._data.validation])
+            validated = Validated(step=self.step, loss=await self.trainer.evaluate(units))
+            weights = await self.trainer.result_adapter.read() if state.patience else None
+        state.validations.append(validated)
+        self._unsaved, self._stopped_early = True, state.stopped_early
+        if state.best_step == self.step:
+            self._best = weights
+        return validated
+
+    async def _sample(self, answerer: Answerer) -> Sampled | Warned | None:
+        if self._stopping:
+            return None
+        try:
+            with self._pace.pausing("sampling"):
+                answers = await answerer.answer(self.trainer.result_adapter)
+        except OutOfMemoryError as error:
+            return Warned(message=f"The prompts of step {self.step} were not answered. {error}")
+        if answers is None:
+            return None
+        self.state.samples.append(Sampled(step=self.step, answers=answers))
+        self._unsaved = True
+        return self.state.samples[-1]
+
+    async def _save(self) -> AsyncIterator[Event]:
+        if self._checkpoints is not None and self._unsaved:
+            yield Busy(step=self.step, task="saving")
+            with self._pace.pausing("saving"):
+                events = await self._store_checkpoint(self._checkpoints)
+            for event in events:
+                yield event
+
+    async def _store_checkpoint(self, store: CheckpointStore) -> list[Event]:
+        run = msgspec.to_builtins(self.state)
         data = dataclasses.replace(await self.trainer.create_checkpoint(), run=run).to_bytes()
         try:
             await store.save(self.step, data)
@@ -222,9 +291,18 @@ class TrainingRun:
                 f"saved: {str(error).rstrip('.')}. {earlier}The adapter can still be exported."
             )
             return [Warned(message=message)]
-        self._saved_step = self.step
+        self._saved_step, self._unsaved = self.step, False
         try:
-            await prune(store, newest=self.step, settings=self.process.save)
+            await prune(store, self.state, self.process.save)
         except (TunetabError, OSError) as error:
             return [Saved(step=self.step), Warned(message=f"An old checkpoint remains: {error}")]
         return [Saved(step=self.step)]
+
+    def _no_progress(self) -> Warned | None:
+        first, *later = [validation.loss for validation in self.state.validations] or [0.0]
+        if self._at_end and later and min(later) >= first:
+            return Warned(
+                message=f"The validation loss never fell below the {first:.4f} that it had before "
+                "training. Try a lower train.lr, or check the held-out data."
+            )
+        return None

@@ -4,7 +4,9 @@ from typing import Protocol
 
 from tunetab.errors import TunetabError
 from tunetab.formats.checkpoint import Checkpoint, DamagedCheckpointError
+from tunetab.formats.peft import LoraWeights
 from tunetab.training.job import SaveSettings
+from tunetab.training.state import RunState
 
 
 class CheckpointStore(Protocol):
@@ -34,18 +36,29 @@ async def load_newest(store: CheckpointStore) -> tuple[Checkpoint | None, list[s
     return None, warnings
 
 
+async def load_result(store: CheckpointStore, step: int) -> LoraWeights | None:
+    """None if that checkpoint is gone or damaged."""
+    if step not in await store.steps():
+        return None
+    try:
+        return Checkpoint.from_bytes(await store.load(step)).result
+    except DamagedCheckpointError:
+        return None
+
+
 def is_step_save(step: int, settings: SaveSettings) -> bool:
     return settings.save_every > 0 and step > 0 and step % settings.save_every == 0
 
 
-async def prune(store: CheckpointStore, *, newest: int, settings: SaveSettings) -> None:
+async def prune(store: CheckpointStore, state: RunState, settings: SaveSettings) -> None:
     """Step saves count against the user's limit; those made by time never push them out."""
-    stored = sorted(await store.steps(), reverse=True)
+    stored, newest = sorted(await store.steps(), reverse=True), state.step
     # Anything later than the checkpoint just written is one that a resume found damaged.
     whole = [step for step in stored if step <= newest]
     step_saves = [step for step in whole if is_step_save(step, settings)]
     fallbacks = [step for step in whole[:2] if not is_step_save(step, settings)]
-    kept = {newest, *fallbacks, *step_saves[: settings.max_step_saves_to_keep]}
+    best = state.best_among(whole)
+    kept = {newest, best, *fallbacks, *step_saves[: settings.max_step_saves_to_keep]}
     for step in stored:
         if step not in kept:
             await store.delete(step)

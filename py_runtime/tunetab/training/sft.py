@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from tunetab.formats.peft import LoraWeights
 from tunetab.models.model import Model
+from tunetab.training.batches import Item
 from tunetab.training.events import Stepped, StepRecord
 from tunetab.training.job import NetworkSettings, OptimizerSettings, Process, TrainSettings
 from tunetab.training.optimizer import AdamW
 from tunetab.training.packing import Sample
-from tunetab.training.preparation import RunData, prepare_run
+from tunetab.training.preparation import prepare_from_data
 from tunetab.training.run import TrainingRun
+from tunetab.training.run_data import RunData
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ async def train_sft(
         ),
         train=TrainSettings(
             steps=max_steps,
-            epochs=1,
+            epochs=1 if max_steps is None else None,
             batch_size=batch_size,
             lr=optimizer.lr,
             lr_scheduler="constant",
@@ -60,13 +62,14 @@ async def train_sft(
             seed=seed,
         ),
     )
-    prepared = await prepare_run(model.config, RunData(training=samples), process, initial=initial)
-    run = await TrainingRun.from_prepared(model, prepared)
+    data = RunData(settings=process.train, main=[Item.of(sample) for sample in samples])
+    prepared = await prepare_from_data(model.config, data, process, initial=initial)
+    run = await TrainingRun.create(model, prepared)
     try:
         async for event in run.events():
             if on_step is not None and isinstance(event, Stepped):
                 on_step(event)
-        adapter = await run.trainer.export_adapter()
+        adapter = await run.export_adapter()
         return SftResult(base_model=model.name, metrics=run.history, adapter=adapter)
     finally:
         run.dispose()

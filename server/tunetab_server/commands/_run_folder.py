@@ -3,13 +3,14 @@
 adapter/             the result, in PEFT's layout
 metrics.jsonl        a line an update
 validation.jsonl     a line a validation, if the run holds examples out
+samples.jsonl        a line an answer, if the run has sample prompts
 checkpoints/         step-000120.safetensors and so on
 tunetab-job.yaml     every setting, from which --resume starts
 """
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,9 +18,13 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from tunetab.errors import TunetabError
-from tunetab.training.events import StepRecord, Validated
+from tunetab.training.events import Sampled, StepRecord, Validated
+from tunetab.training.job import Job, read_job, write_job
+from tunetab.training.state import RunState
 
 _CHECKPOINT_NAME = re.compile(r"step-(\d{6,})\.safetensors")
+
+_Record = StepRecord | Validated | Sampled
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -47,15 +52,15 @@ class CheckpointFolder:
         return [int(name[1]) for name in names if name]
 
     async def load(self, step: int) -> bytes:
-        return self._file(step).read_bytes()
+        return self.file(step).read_bytes()
 
     async def save(self, step: int, data: bytes) -> None:
-        write_atomically(self._file(step), data)
+        write_atomically(self.file(step), data)
 
     async def delete(self, step: int) -> None:
-        self._file(step).unlink()
+        self.file(step).unlink()
 
-    def _file(self, step: int) -> Path:
+    def file(self, step: int) -> Path:
         return self.path / f"step-{step:06}.safetensors"
 
 
@@ -65,8 +70,17 @@ class RunFolder:
         self.adapter = path / "adapter"
         self.metrics = path / "metrics.jsonl"
         self.validation = path / "validation.jsonl"
+        self.samples = path / "samples.jsonl"
         self.job = path / "tunetab-job.yaml"
         self.checkpoints = CheckpointFolder(path / "checkpoints")
+
+    def read_job(self) -> Job:
+        if not self.job.is_file():
+            raise TunetabError(f"{self.path} is not a run's folder: it has no {self.job.name}.")
+        return read_job(self.job.read_bytes(), name=str(self.job))
+
+    def write_job(self, job: Job) -> None:
+        write_atomically(self.job, write_job(job))
 
     async def refuse_overwriting(self, *, resume: bool) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -79,7 +93,7 @@ class RunFolder:
                 "folder with --out."
             )
         # A run that died before its first checkpoint leaves its job and metrics, and may restart.
-        logs = [] if resume and self.job.exists() else [self.metrics, self.validation]
+        logs = [] if resume and self.job.exists() else [self.metrics, self.validation, self.samples]
         for file in [*self.adapter.glob("adapter_*"), *logs]:
             if file.exists() and file.stat().st_size:
                 raise TunetabError(
@@ -102,16 +116,21 @@ class RunFolder:
         finally:
             lock.release()
 
-    def write_logs(self, history: list[StepRecord], validations: list[Validated]) -> None:
-        """Replaces both logs, which drops any steps that were made after the checkpoint."""
-        write_atomically(self.metrics, _lines(history, StepRecord))
-        if validations or self.validation.exists():
-            write_atomically(self.validation, _lines(validations, Validated))
+    def write_logs(self, state: RunState) -> None:
+        """Replaces the logs, which drops whatever was done after the checkpoint."""
+        logs: dict[Path, Sequence[_Record]] = {
+            self.metrics: state.history,
+            self.validation: state.validations,
+            self.samples: state.samples,
+        }
+        for path, records in logs.items():
+            if records or path == self.metrics or path.exists():
+                write_atomically(path, b"".join(map(_lines, records)))
 
-    def append(self, record: StepRecord | Validated) -> None:
-        is_step = isinstance(record, StepRecord)
-        with (self.metrics if is_step else self.validation).open("ab") as file:
-            file.write(_lines([record], StepRecord if is_step else Validated))
+    def append(self, record: _Record) -> None:
+        paths = {Validated: self.validation, Sampled: self.samples}
+        with paths.get(type(record), self.metrics).open("ab") as file:
+            file.write(_lines(record))
 
     def write_adapter(self, files: Mapping[str, bytes]) -> None:
         # The config goes last: a folder without one is not taken for an adapter.
@@ -119,6 +138,10 @@ class RunFolder:
             write_atomically(self.adapter / name, files[name])
 
 
-def _lines(records: Iterable[msgspec.Struct], shape: type[msgspec.Struct]) -> bytes:
-    rows = ({key: getattr(record, key) for key in shape.__struct_fields__} for record in records)
+def _lines(record: _Record) -> bytes:
+    if isinstance(record, Sampled):
+        rows = [{"step": record.step} | msgspec.structs.asdict(each) for each in record.answers]
+    else:
+        shape = StepRecord if isinstance(record, StepRecord) else Validated
+        rows = [{key: getattr(record, key) for key in shape.__struct_fields__}]
     return msgspec.json.Encoder().encode_lines(rows)

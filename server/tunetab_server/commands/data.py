@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from tunetab.training.batches import count_steps, split_validation
+from tunetab.text.validation import split_validation
+from tunetab.training.batches import count_steps
 from tunetab.training.job import Process, with_settings
 from tunetab_server.commands import _inputs as inputs
 from tunetab_server.commands._data_files import DATA_HELP, read_data
@@ -29,7 +30,9 @@ def run(args: argparse.Namespace) -> None:
     data = read_data(args.file)
     source = inputs.open_without_weights(args.model)
     dataset = asyncio.run(inputs.read_examples(args.file, data, source, process))
-    training, validation = split_validation(dataset.examples, process.train)
+    training, validation = split_validation(
+        dataset.examples, fraction=process.train.validation_fraction, seed=process.train.seed
+    )
 
     held_out = f", with {len(validation):,} more held out for validation" if validation else ""
     report = (

@@ -1,0 +1,97 @@
+"""The job that a command line describes, and the files that the job names."""
+
+import argparse
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from msgspec.structs import replace
+
+from tunetab.errors import TunetabError
+from tunetab.training.inputs import RunInputs, data_paths
+from tunetab.training.job import Job, JobConfig, read_job, with_settings
+from tunetab_server.commands import _inputs as inputs
+from tunetab_server.commands._data_files import DATA_HELP, read_data
+from tunetab_server.commands._run_folder import RunFolder
+from tunetab_server.paths import expand_home
+from tunetab_server.progress import Progress
+
+
+def add_job_arguments(parser: argparse.ArgumentParser, *, default_out: str) -> None:
+    parser.add_argument("job", nargs="?", type=Path, metavar="JOB", help="a YAML or JSON job file")
+    parser.add_argument("--model", metavar="M", help=inputs.MODEL_HELP)
+    parser.add_argument("--data", metavar="PATH", help=DATA_HELP)
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help=f"the run's folder (default: {default_out})"
+    )
+    inputs.add_set_option(parser, example="train.lr=1e-4")
+    parser.add_argument("--resume", action="store_true", help="continue the run in DIR")
+
+
+def resolve_job(args: argparse.Namespace) -> tuple[Job, RunFolder]:
+    """Flags and --set go over the job file or, when resuming without one, the run's own job."""
+    changes = inputs.read_assignments(args.assignments)
+    flags = {"model.name_or_path": args.model, "datasets[0].folder_path": args.data}
+    changes |= {key: value for key, value in flags.items() if value is not None}
+
+    job = Job()
+    if args.job:
+        job = read_job(inputs.read_file(args.job, what="job file"), name=str(args.job))
+    process = with_settings(job.process, changes)
+    folder = RunFolder(
+        expand_home(args.out or Path(process.training_folder, job.config.name or ""))
+    )
+    if args.resume and not args.job and folder.job.exists():
+        job = folder.read_job()
+        process = with_settings(job.process, changes)
+    if not process.datasets or process.datasets[0].folder_path is None:
+        no_run = f"{folder.path} holds no run to resume. " if args.resume else ""
+        raise TunetabError(f"{no_run}Name the data with --data PATH, or in a job file.")
+    return job.with_process(process), folder
+
+
+def read_run_inputs(job: Job) -> RunInputs:
+    start = job.process.network.pretrained_lora_path
+    return RunInputs(
+        job=job,
+        data={path: read_data(Path(path)) for path in data_paths(job.process)},
+        initial=inputs.read_adapter(Path(start)) if start else None,
+    )
+
+
+def anchored(job: Job, folder: RunFolder) -> Job:
+    """With absolute paths, so that the run resumes from any directory."""
+    process, out = job.process, folder.path.resolve()
+    named = {"network.pretrained_lora_path": process.network.pretrained_lora_path}
+    for index, dataset in enumerate(process.datasets):
+        named[f"datasets[{index}].folder_path"] = dataset.folder_path
+        named[f"datasets[{index}].validation_path"] = dataset.validation_path
+    models = {
+        "model.name_or_path": process.model.name_or_path,
+        "objective.teacher.name_or_path": process.objective.teacher.name_or_path,
+    }
+    # A Hugging Face id is no path, and stays.
+    named |= {key: name for key, name in models.items() if name and expand_home(name).exists()}
+    paths = {key: str(expand_home(name).absolute()) for key, name in named.items() if name}
+    process = with_settings(process, paths | {"training_folder": str(out.parent)})
+    return replace(job, config=JobConfig(name=out.name or None, process=(process,)))
+
+
+class RowProgress:
+    """An `on_progress` for `read_run_data`, with a bar for each file in turn."""
+
+    def __init__(self) -> None:
+        self._open = ExitStack()
+        self._current: tuple[str, Progress] | None = None
+
+    def __call__(self, name: str, done: int, total: int) -> None:
+        if self._current is None or self._current[0] != name:
+            self._open.close()
+            self._current = name, self._open.enter_context(Progress(f"Reading {name}", unit="row"))
+        self._current[1](done, total)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()

@@ -1,0 +1,152 @@
+"""Runs one job in its folder, for `tunetab train` and `tunetab queue run`."""
+
+import json
+import shlex
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tqdm import tqdm
+
+from tunetab.errors import TunetabError
+from tunetab.gpu.device import describe_bytes
+from tunetab.models.config import read_config
+from tunetab.text.chat import ChatFormat
+from tunetab.text.report import count_of
+from tunetab.training.events import Finished, Sampled, Started, Stepped, Validated, Warned
+from tunetab.training.inputs import RunInputs
+from tunetab.training.job import Job
+from tunetab.training.preparation import PreparedRun, prepare_run
+from tunetab.training.run import TrainingRun
+from tunetab_server.commands._inputs import loaded_model, open_without_weights
+from tunetab_server.commands._run_folder import RunFolder
+from tunetab_server.commands._run_inputs import RowProgress, anchored, read_run_inputs
+from tunetab_server.progress import Progress, tell
+
+_PROMPT_SHOWN = 70
+
+
+async def prepare(inputs: RunInputs, folder: RunFolder, *, resume: bool) -> PreparedRun:
+    """Every check that needs neither the GPU nor the model's weights."""
+    source = open_without_weights(inputs.process.model.name_or_path)
+    config, chat = read_config(source.manifest.config), await ChatFormat.load(source)
+    with RowProgress() as progress:
+        prepared = await prepare_run(
+            inputs, config, chat, folder.checkpoints, resume=resume, on_progress=progress
+        )
+    datasets = prepared.data.datasets
+    for label, dataset in datasets.items():
+        tell((f"{label}: " if len(datasets) > 1 else "") + dataset.report.summary())
+    return prepared
+
+
+async def train(job: Job, folder: RunFolder, *, resume: bool) -> Finished:
+    await folder.refuse_overwriting(resume=resume)
+    prepared = await prepare(read_run_inputs(job), folder, resume=resume)
+    process = prepared.process
+    with folder.locked():
+        await folder.refuse_overwriting(resume=resume)  # another run may have just ended
+        async with loaded_model(process.model.name_or_path, process.model) as model:
+            run = await TrainingRun.create(model, prepared)
+            try:
+                folder.write_job(anchored(job.with_process(process), folder))
+                with _stopping_on_signal(run):
+                    finished = await _follow(run, folder)
+                    await _export(run, folder, finished)
+            finally:
+                run.dispose()
+    return finished
+
+
+@contextmanager
+def _stopping_on_signal(run: TrainingRun) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        run.stop()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with suppress(RuntimeError):  # the signal came in the middle of another write
+            tell("\nStopping after this step. Ctrl-C again quits without saving it.")
+
+    earlier = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+async def _follow(run: TrainingRun, folder: RunFolder) -> Finished:
+    with Progress("Training", unit="step") as progress:
+        async for event in run.events():
+            match event:
+                case Started():
+                    folder.write_logs(run.state)
+                    tell(_describe_start(event, run))
+                case Stepped():
+                    left = tqdm.format_interval(event.seconds_left)
+                    speed = f"{event.tokens_per_second:,.0f} tokens/s"
+                    note = f"loss {event.loss:.4f}, {speed}, {left} left"
+                    progress(event.step, run.total_steps, note)
+                case Validated():
+                    more = "".join(f", {name} {x:.4g}" for name, x in event.metrics.items())
+                    _tell_above_bar(f"Validation loss at step {event.step}: {event.loss:.4f}{more}")
+                case Sampled():
+                    _tell_above_bar(_describe_samples(event))
+                case Warned():
+                    _tell_above_bar(f"Warning: {event.message}")
+                case Finished():
+                    finished = event
+            if isinstance(event, Stepped | Validated | Sampled):
+                # A full disk must not end the run. The logs are written whole again at its end.
+                with suppress(OSError):
+                    folder.append(event)
+    return finished
+
+
+def _tell_above_bar(message: str) -> None:
+    with tqdm.external_write_mode():
+        tell(message)
+
+
+def _describe_start(started: Started, run: TrainingRun) -> str:
+    besides = {"for replay": started.replay_examples, "held out": started.validation_examples}
+    others = ", ".join(f"{count:,} {use}" for use, count in besides.items() if count)
+    resumed = f", resuming after step {started.step:,}" if started.step else ""
+    return (
+        f"Training on {count_of(started.training_examples, 'example')}"
+        f"{f' (besides {others})' if others else ''} for {count_of(started.total_steps, 'step')}"
+        f"{resumed}, in {describe_bytes(run.trainer.plan.total_bytes)} of GPU memory."
+    )
+
+
+def _describe_samples(sampled: Sampled) -> str:
+    """Quoted as JSON, so that no text can steer the terminal."""
+    lines = [f"Samples at step {sampled.step}:"]
+    for answer in sampled.answers:
+        prompt = answer.prompt[:_PROMPT_SHOWN] + "…" * (len(answer.prompt) > _PROMPT_SHOWN)
+        texts = (json.dumps(text, ensure_ascii=False) for text in (prompt, answer.text))
+        lines.append(f"  {' -> '.join(texts)}{'' if answer.finished else ' (cut)'}")
+    return "\n".join(lines)
+
+
+async def _export(run: TrainingRun, folder: RunFolder, finished: Finished) -> None:
+    again = f"tunetab train --out {shlex.quote(str(folder.path))} --resume"
+    try:
+        folder.write_adapter(await run.export_adapter())
+        folder.write_logs(run.state)
+    except OSError as error:
+        advice = f" The checkpoint is whole, so put that right and run: {again}"
+        raise TunetabError(
+            f"The results could not be written to {folder.path}: {error.strerror}."
+            f"{advice if finished.saved else ''}"
+        ) from error
+    so_far = f"after step {finished.step:,} of {run.total_steps:,}"
+    if finished.stopped:
+        tell(f"Stopped {so_far}.{f' To go on: {again}' if finished.saved else ''}")
+    if finished.stopped_early:
+        tell(f"Stopped early {so_far}, because the validation loss no longer fell.")
+    best = run.state.best_step
+    if finished.result_step != finished.step:
+        tell(f"The adapter is that of step {best:,}, which had the lowest validation loss.")
+    elif best not in (None, finished.step) and best in await folder.checkpoints.steps():
+        tell(f"Step {best:,} had the lowest validation loss: {folder.checkpoints.file(best)}")
+    print(folder.adapter)
