@@ -4,6 +4,7 @@ import { byId } from "./elements.js";
 import * as feedback from "./feedback.js";
 import * as router from "./router.js";
 import * as shell from "./shell.js";
+import * as site from "./site.js";
 import { Tab } from "./tab.js";
 import * as chat from "./views/chat.js";
 import * as device from "./views/device.js";
@@ -16,7 +17,7 @@ import * as runs from "./views/runs.js";
 if (isSecureContext) {
   const tab = new Tab();
   // The router comes last, so that every view hears of the first URL.
-  for (const part of [feedback, shell, newRun, run, runs, chat, evaluate, exporting, device, router]) {
+  for (const part of [feedback, shell, site, newRun, run, runs, chat, evaluate, exporting, device, router]) {
     part.connect(tab);
   }
   tab.start();

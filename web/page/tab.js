@@ -1,5 +1,14 @@
 // The page's end of the line to Python: commands out, events in. See tunetab/tab/.
 
+// A static site has its content security policy in a <meta> tag. A worker inherits that only if it
+// starts from a blob; started from its own URL, it would be free to reach any host.
+function workerUrl() {
+  const url = new URL("../worker.js", import.meta.url);
+  if (document.documentElement.dataset.hosting !== "static") return url;
+  const script = `import ${JSON.stringify(url)};`;
+  return URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
+}
+
 export class Tab {
   #worker;
   #listeners = new Map();
@@ -7,12 +16,12 @@ export class Tab {
 
   start() {
     this.dispatch({ type: "progress", area: "page", label: "Starting Python in this tab" });
-    this.#worker = new Worker(new URL("../worker.js", import.meta.url), { type: "module" });
+    this.#worker = new Worker(workerUrl(), { type: "module" });
     this.#worker.onmessage = ({ data }) => this.dispatch(JSON.parse(data.json), data.buffer);
     this.#worker.onerror = (error) => {
       const cause = error.message || "a part of the page did not load";
       const message =
-        "Tunetab could not run in this tab. Check that the tunetab command is still running, " +
+        "Tunetab could not run in this tab. Check that its server can still be reached, " +
         `then reload. Saved runs are safe.\nCause: ${cause}`;
       this.dispatch({ type: "idle", area: "page" });
       this.dispatch({ type: "notice", area: "page", level: "error", message });

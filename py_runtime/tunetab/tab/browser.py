@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import js
 import msgspec
@@ -71,35 +72,18 @@ class _IndexedDb:
             await self._storage.write(rows, "strict" if durable else "relaxed")
 
 
-class BrowserHost:
-    """`post` is from web/worker.js, `open_storage` from storage.js and `replay` from replay.js."""
+class Connection:
+    """To the server at `root_url`. `cache` and `mode` are those of `fetch`."""
 
-    def __init__(self, root_url: str, post: Any, open_storage: Any, replay: Any) -> None:
+    def __init__(self, root_url: str, *, cache: str, mode: str) -> None:
         self._root_url = root_url
-        self._post = post
-        self._open_storage = open_storage
-        self._replay = replay
-        self._other_tabs = js.BroadcastChannel.new("tunetab-runs")
-
-    def emit(self, event: Event, attachment: bytes | None = None) -> None:
-        self._post(msgspec.json.encode(event).decode(), _array_buffer(attachment))
-
-    async def open_device(self) -> Device:
-        return await open_browser_device(self._replay)
-
-    async def open_database(self, name: str, version: int, stores: Sequence[str]) -> Database:
-        with _storage_errors():
-            return _IndexedDb(await self._open_storage(name, version, to_js(list(stores))))
-
-    async def storage_use(self) -> tuple[int, int]:
-        with _storage_errors():
-            estimate = await js.navigator.storage.estimate()
-        return int(estimate.usage), int(estimate.quota)
+        self._cache = cache
+        self._mode = mode
 
     @asynccontextmanager
     async def _response(self, url: str, **request: Any) -> AsyncIterator[Any]:
         aborter = js.AbortController.new()
-        options = _options(cache="no-store", mode="same-origin", signal=aborter.signal, **request)
+        options = _options(cache=self._cache, mode=self._mode, signal=aborter.signal, **request)
         try:
             response = await js.fetch(js.URL.new(url, self._root_url), options)
             if response.status == 422:
@@ -140,6 +124,35 @@ class BrowserHost:
         data: bytes = buffer.to_bytes()
         return data
 
+
+class BrowserHost(Connection):
+    """`post` is from web/worker.js, `open_storage` from storage.js and `replay` from replay.js."""
+
+    def __init__(self, root_url: str, post: Any, open_storage: Any, replay: Any) -> None:
+        super().__init__(root_url, cache="no-store", mode="same-origin")
+        # Sites under one origin share its storage and locks, and each keeps to its own names.
+        self._prefix = urlsplit(root_url).path.removeprefix("/")
+        self._post = post
+        self._open_storage = open_storage
+        self._replay = replay
+        self._other_tabs = js.BroadcastChannel.new(f"{self._prefix}tunetab-runs")
+
+    def emit(self, event: Event, attachment: bytes | None = None) -> None:
+        self._post(msgspec.json.encode(event).decode(), _array_buffer(attachment))
+
+    async def open_device(self) -> Device:
+        return await open_browser_device(self._replay)
+
+    async def open_database(self, name: str, version: int, stores: Sequence[str]) -> Database:
+        with _storage_errors():
+            opening = self._open_storage(self._prefix + name, version, to_js(list(stores)))
+            return _IndexedDb(await opening)
+
+    async def storage_use(self) -> tuple[int, int]:
+        with _storage_errors():
+            estimate = await js.navigator.storage.estimate()
+        return int(estimate.usage), int(estimate.quota)
+
     @asynccontextmanager
     async def lock(self, name: str, *, wait: bool) -> AsyncIterator[None]:
         granted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -151,7 +164,9 @@ class BrowserHost:
             return release.promise  # the browser holds the lock until this settles
 
         options = _options(ifAvailable=not wait)
-        request = js.navigator.locks.request(name, options, create_once_callable(hold))
+        request = js.navigator.locks.request(
+            self._prefix + name, options, create_once_callable(hold)
+        )
         try:
             if not await granted:
                 raise LockHeldError(
@@ -165,7 +180,8 @@ class BrowserHost:
                 await request
 
     async def held_locks(self) -> set[str]:
-        return {lock.name for lock in (await js.navigator.locks.query()).held}
+        names = [lock.name for lock in (await js.navigator.locks.query()).held]
+        return {x.removeprefix(self._prefix) for x in names if x.startswith(self._prefix)}
 
     def tell_other_tabs(self) -> None:
         self._other_tabs.postMessage("changed")

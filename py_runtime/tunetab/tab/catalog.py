@@ -6,6 +6,7 @@ from contextlib import aclosing, suppress
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.demo import Demo
 from tunetab.formats.manifest import Manifest, read_manifest
 from tunetab.tab.areas import Area
 from tunetab.tab.events import Advice, ModelChoice, WeightFormat
@@ -20,6 +21,8 @@ class _Listed(msgspec.Struct):
     advice: Advice | None = None
     original: Original | None = None
     variant_urls: dict[str, str] = {}
+    fixed: bool = False
+    demo: Demo | None = None
 
 
 class _ImportLine(msgspec.Struct):
@@ -32,7 +35,7 @@ class _ImportLine(msgspec.Struct):
 
 def _unreachable(subject: str, cause: Exception) -> TunetabError:
     return TunetabError(
-        f"{subject} could not be fetched: {cause}. Check that tunetab is still running, "
+        f"{subject} could not be fetched: {cause}. Check that the server can still be reached, "
         "then try again."
     )
 
@@ -57,7 +60,7 @@ class Catalog:
         for model in listed:
             if model.original is None:
                 continue
-            self._variants[model.name] = Variants(model.original)
+            self._variants[model.name] = Variants(model.original, fixed=model.fixed)
             urls = {"stored": model.original.manifest_url, **model.variant_urls}
             for weight_format in QUANTIZE:
                 # One bad manifest must not hide the others. `manifest` reports it when it is used.
@@ -69,6 +72,21 @@ class Catalog:
     @property
     def names(self) -> list[str]:
         return list(self._listed)
+
+    @property
+    def fixed(self) -> bool:
+        """Whether this is a site, whose server only hands out files."""
+        return any(model.fixed for model in self._listed.values())
+
+    def demo(self, name: str) -> Demo | None:
+        return self._listed[name].demo
+
+    def _require_server(self, name: str) -> None:
+        if self.fixed:
+            raise TunetabError(
+                f"This site has no {name}, or no longer the same one. Reload the page to see what "
+                "it has now. Tunetab on your own computer takes any model."
+            )
 
     def suggestion(self, *, real_gpu: bool) -> str:
         """The model to start with: the user's own offer, or the one advised for this GPU."""
@@ -117,6 +135,7 @@ class Catalog:
 
     async def _look_up(self, name: str) -> Variants:
         """Lists the model. The server fetches its config and tokenizer, and never its weights."""
+        self._require_server(name)
         request = msgspec.json.encode({"name": name, "quantize": False})
         try:
             answer = await self._host.post("api/plans", request)
@@ -143,6 +162,7 @@ class Catalog:
         await self._import(manifest.name, variant.format, area)
 
     async def _import(self, name: str, weight_format: WeightFormat, area: Area) -> None:
+        self._require_server(name)
         try:
             url = await self._request_import(name, weight_format, area)
             manifest = read_manifest(await self._get(url))

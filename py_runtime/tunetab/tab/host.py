@@ -49,7 +49,14 @@ class Database(Protocol):
         """All or nothing. A durable write also survives a power cut."""
 
 
-class Host(Protocol):
+class Downloader(Protocol):
+    async def fetch(self, url: str) -> Buffer:
+        """`url` is relative to the page. The HTTP cache is bypassed."""
+
+    async def sha256(self, buffer: Buffer) -> str: ...
+
+
+class Host(Downloader, Protocol):
     def emit(self, event: Event, attachment: bytes | None = None) -> None: ...
 
     async def open_device(self) -> Device: ...
@@ -60,16 +67,11 @@ class Host(Protocol):
     async def storage_use(self) -> tuple[int, int]:
         """Bytes used and bytes allowed."""
 
-    async def fetch(self, url: str) -> Buffer:
-        """`url` is relative to the page. The HTTP cache is bypassed."""
-
     async def post(self, url: str, body: bytes) -> bytes:
         """Status 422 raises RefusedError with the server's message."""
 
     def post_for_lines(self, url: str, body: bytes) -> AsyncGenerator[bytes, None]:
         """The lines of the answer as they arrive. Closing the generator aborts the request."""
-
-    async def sha256(self, buffer: Buffer) -> str: ...
 
     def to_bytes(self, buffer: Buffer) -> bytes: ...
 

@@ -2,21 +2,19 @@
 
 import asyncio
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
 
-from tunetab.errors import TunetabError
 from tunetab.formats.manifest import Blob, Manifest
+from tunetab.tab.download import download_blob
 from tunetab.tab.host import (
     Buffer,
     Change,
     Database,
-    FetchError,
     Host,
-    NotFoundError,
     StorageError,
     StorageFullError,
 )
@@ -25,9 +23,6 @@ DATABASE = "tunetab-models"
 FORMAT_VERSION = 1
 # Keys: a file's SHA-256, and that of a model's entry.
 STORES = _BLOBS, _MODELS = "blobs", "models"
-
-# Seconds before each attempt at a download.
-_RETRY_WAITS = (0.0, 0.0, 0.2, 1.0)
 
 
 def describe_size(size: int) -> str:
@@ -60,6 +55,7 @@ class ModelCache:
         self._host = host
         self._database = database
         self._warn = warn
+        self._reading = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
     @classmethod
     async def open(cls, host: Host, warn: Callable[[str], None]) -> "ModelCache":
@@ -115,12 +111,16 @@ class ModelCache:
         await self._database.write(changes)
 
     async def read(self, blob: Blob, *, title: str) -> Buffer:
-        """`title` names the blob in messages."""
+        """`title` names the blob in messages. Of two reads at once, only the first downloads."""
+        async with self._reading[blob.sha256]:
+            return await self._read(blob, title)
+
+    async def _read(self, blob: Blob, title: str) -> Buffer:
         with suppress(StorageError):
             cached = await self._database.read(_BLOBS, blob.sha256)
             if cached is not None and await self._host.sha256(cached) == blob.sha256:
                 return cached
-        buffer = await self._download(blob, title)
+        buffer = await download_blob(self._host, blob, title=title)
         try:
             # Not durable: a torn write fails its check on the next read.
             await self._database.write([(_BLOBS, blob.sha256, buffer)], durable=False)
@@ -130,27 +130,6 @@ class ModelCache:
 
     async def read_bytes(self, blob: Blob, *, title: str) -> bytes:
         return self._host.to_bytes(await self.read(blob, title=title))
-
-    async def _download(self, blob: Blob, title: str) -> Buffer:
-        for wait in _RETRY_WAITS:
-            await asyncio.sleep(wait)
-            try:
-                buffer = await self._host.fetch(f"blobs/{blob.sha256}")
-            except NotFoundError as error:
-                raise NotFoundError(
-                    f"{title} is no longer on the server. If the model has changed since, start "
-                    "a new run; adapters already trained can still be downloaded."
-                ) from error
-            except FetchError as error:
-                problem = f"could not be downloaded: {error}. Check that tunetab is still running"
-                continue
-            if await self._host.sha256(buffer) == blob.sha256:
-                return buffer
-            problem = (
-                "is damaged: its checksum was wrong on every download. Check for a proxy that "
-                "alters downloads, or import the model afresh"
-            )
-        raise TunetabError(f"{title} {problem}, then try again.")
 
     async def _warn_not_kept(self, blob: Blob, error: StorageError) -> None:
         cause = str(error)

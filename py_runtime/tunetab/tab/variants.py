@@ -33,10 +33,11 @@ class Variant:
 
 
 class Variants:
-    def __init__(self, original: Original) -> None:
+    def __init__(self, original: Original, *, fixed: bool = False) -> None:
+        """`fixed`: there is no server that could make another format."""
         config, stored = read_config(original.config), original.types
         # A model that is already quantised is never rounded again.
-        formats: list[WeightFormat] = ["stored"] if _packed(stored) else list(QUANTIZE)
+        formats: list[WeightFormat] = ["stored"] if fixed or _packed(stored) else list(QUANTIZE)
         plans = {
             name: plan_weights(config, Quantization(quantize=QUANTIZE[name]), stored=stored)
             for name in formats
