@@ -84,3 +84,13 @@ def test_a_changed_byte_is_refused_or_read_as_the_reference_reads_it(position, v
     except TunetabError:
         return
     np.testing.assert_equal(tensors, safetensors.numpy.load(data))
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("F16", torch.float16), ("BF16", torch.bfloat16)])
+def test_narrow_types_round_as_pytorch_does(dtype, kind):
+    ties = 1 + np.arange(16) * 2.0**-11, 1 + np.arange(16) * 2.0**-8
+    values = np.float32([*np.random.default_rng(0).normal(size=1000), *np.ravel(ties)])
+    read = safetensors.torch.load(write_tensors({"x": values}, dtype=dtype))["x"]
+    assert torch.equal(read, torch.tensor(values).to(kind))
+    with pytest.raises(TunetabError, match="x holds a value of size"):
+        write_tensors({"x": np.float32([-3.4e38])}, dtype=dtype)

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -125,11 +125,16 @@ def require_finite(tensors: Mapping[str, Matrix]) -> None:
             raise TunetabError(f"{key} holds NaN or infinite values.")
 
 
-def write_peft(weights: LoraWeights, *, base_model: str, nested: bool = False) -> dict[str, bytes]:
+def write_peft(
+    weights: LoraWeights,
+    *,
+    base_model: str,
+    nested: bool = False,
+    dtype: Literal["f32", "f16", "bf16"] = "f32",
+) -> dict[str, bytes]:
     """The files of an adapter folder, by name. `nested` suits a multimodal class."""
     modules = {nested_name(path) if nested else path: x for path, x in weights.pairs.items()}
-    pairs = pairs_to_tensors(modules)
-    tensors = {key: matrix.astype(np.float32, copy=False) for key, matrix in pairs.items()}
+    tensors = pairs_to_tensors(modules)
     require_finite(tensors)
     config = {
         "peft_type": "LORA",
@@ -146,7 +151,7 @@ def write_peft(weights: LoraWeights, *, base_model: str, nested: bool = False) -
     }
     return {
         CONFIG_FILE: (json.dumps(config, indent=2) + "\n").encode(),
-        WEIGHTS_FILE: write_tensors(tensors, {"format": "pt"}),
+        WEIGHTS_FILE: write_tensors(tensors, {"format": "pt"}, dtype=dtype.upper()),
     }
 
 

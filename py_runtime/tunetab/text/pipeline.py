@@ -27,12 +27,12 @@ BYTE_ALPHABET = _byte_alphabet()
 _BYTE_OF = {character: byte for byte, character in enumerate(BYTE_ALPHABET)}
 
 
-def _flatten(stage: Stage | None, children: str) -> list[Stage]:
+def flatten_stages(stage: Stage | None, children: str) -> list[Stage]:
     if stage is None:
         return []
     if stage["type"] != "Sequence":
         return [stage]
-    return [leaf for child in stage[children] for leaf in _flatten(child, children)]
+    return [leaf for child in stage[children] for leaf in flatten_stages(child, children)]
 
 
 def _compose(text: str) -> str:
@@ -51,7 +51,7 @@ def _replacer(stage: Stage) -> Normalizer:
 
 def read_normalizers(normalizer: Stage | None) -> list[Normalizer]:
     steps: list[Normalizer] = []
-    for stage in _flatten(normalizer, "normalizers"):
+    for stage in flatten_stages(normalizer, "normalizers"):
         if stage["type"] not in ("NFC", "Replace"):
             raise UnsupportedTokenizerError(f"the normalizer {stage['type']}")
         steps.append(_compose if stage["type"] == "NFC" else _replacer(stage))
@@ -88,7 +88,7 @@ def _read_digits(stage: Stage) -> Splitter:
 def read_splitters(pre_tokenizer: Stage | None) -> tuple[list[Splitter], bool]:
     """The splitters in order, and whether words are then spelt in `BYTE_ALPHABET`."""
     splitters, byte_level = [], False
-    for stage in _flatten(pre_tokenizer, "pretokenizers"):
+    for stage in flatten_stages(pre_tokenizer, "pretokenizers"):
         if byte_level:
             raise UnsupportedTokenizerError(f"the pre-tokenizer {stage['type']} after ByteLevel")
         match stage["type"]:
@@ -110,7 +110,7 @@ def read_splitters(pre_tokenizer: Stage | None) -> tuple[list[Splitter], bool]:
 def read_start_ids(post_processor: Stage | None) -> list[int]:
     """The ids that go before a text: the BOS, if the model has one."""
     ids: list[int] = []
-    for stage in _flatten(post_processor, "processors"):
+    for stage in flatten_stages(post_processor, "processors"):
         if stage["type"] == "ByteLevel":  # only adjusts offsets
             continue
         if stage["type"] != "TemplateProcessing":
@@ -132,7 +132,7 @@ def _decode_byte_level(token: str) -> bytes:
 
 def read_decoder(decoder: Stage | None) -> Callable[[str], bytes]:
     """From a token as the vocabulary spells it to the bytes that it stands for."""
-    stages = _flatten(decoder, "decoders")
+    stages = flatten_stages(decoder, "decoders")
     kinds = [stage["type"] for stage in stages]
     if kinds == ["ByteLevel"]:
         return _decode_byte_level
