@@ -69,6 +69,7 @@ async def prepare_from_data(
         initial_fingerprint=adapter_fingerprint(initial) if initial else None,
         total_steps=schedule.total_steps,
         system_prompt=data.system_prompt,
+        thinking=data.thinking,
         patience=process.train.early_stopping_patience,
         min_delta=process.train.early_stopping_min_delta,
     )

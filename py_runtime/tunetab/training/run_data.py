@@ -44,6 +44,16 @@ class RunData:
         return count_steps(len(self.main), self.settings)
 
     @property
+    def thinking(self) -> bool:
+        """Whether most examples end in an answer with reasoning."""
+        last = [
+            x.conversation.messages[x.answers[-1]]
+            for x in self.training
+            if x.conversation and x.answers
+        ]
+        return 2 * sum(bool(answer.reasoning) for answer in last) > len(last)
+
+    @property
     def items(self) -> list[Item]:
         """All that may reach the model, twins included."""
         items = [*self.main, *self.replay, *self.validation]

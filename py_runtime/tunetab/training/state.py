@@ -17,6 +17,7 @@ class RunState(msgspec.Struct, kw_only=True):
     initial_fingerprint: str | None  # of the adapter that the run started from
     total_steps: int
     system_prompt: str | None = None  # the commonest in the main data
+    thinking: bool = False  # most answers were trained with their reasoning
     patience: int = 0  # of early stopping, which is off at 0
     min_delta: float = 0.0
     history: list[StepRecord] = []
