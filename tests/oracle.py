@@ -1,12 +1,20 @@
 """transformers + PEFT in f32: what Tunetab's numbers are checked against."""
 
+import zlib
+
 import numpy as np
 import peft
 import torch
 import transformers
 
+from portable.op_cases import dropout_mask
 from tunetab.formats.peft import LoraWeights
 from tunetab.training.packing import Sample
+
+# Modules that read one input share the dropout mask of the first of them.
+_FIRST_READER = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"} | {
+    f"in_proj_{name}": "in_proj_qkv" for name in "zba"
+}
 
 
 def relative_error(actual, expected):
@@ -18,6 +26,17 @@ def random_sample(random, length, *, prompt=0, vocab=320):
     """`length` inputs, of which the first `prompt` carry no loss."""
     ids = random.integers(0, vocab, length + 1).tolist()
     return Sample(ids[:-1], [-100] * prompt + ids[prompt + 1 :])
+
+
+class _Masking(torch.nn.Module):
+    def __init__(self, path, rate, keys):
+        super().__init__()
+        parent, _, module = path.rpartition(".")
+        self.salt = zlib.crc32(f"{parent}.{_FIRST_READER.get(module, module)}".encode())
+        self.rate, self.keys = rate, keys
+
+    def forward(self, x):
+        return x * torch.tensor(dropout_mask(self.keys, x.shape[-1], self.rate, self.salt)).float()
 
 
 class Oracle:
@@ -42,6 +61,16 @@ class Oracle:
             torch.nn.init.normal_(b, std=b_scale)
         self.model.to(device)
         self.config = config
+
+    def set_dropout(self, rate, keys):
+        """With the masks that Tunetab gives to the rows of these keys."""
+        for path in self.modules:
+            module = self.model.base_model.model.get_submodule(path)
+            module.lora_dropout["default"] = _Masking(path, rate, keys)
+
+    def set_strength(self, strength):
+        for path in self.modules:
+            self.model.base_model.model.get_submodule(path).set_scale("default", strength)
 
     def _pairs(self, pick):
         return {

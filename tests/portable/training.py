@@ -5,11 +5,15 @@ from contextlib import asynccontextmanager
 import numpy as np
 
 from portable.op_runner import using_kernels
+from tunetab.formats.settings import read_settings
 from tunetab.generation.context import Context
 from tunetab.models.lora import Adapter
 from tunetab.models.model import load_model
+from tunetab.text.tokenizer import Tokenizer
 from tunetab.training.objectives import Loss
 from tunetab.training.objectives.builtin import SupervisedFineTuning
+from tunetab.training.objectives.create import create_objective
+from tunetab.training.objectives.settings import ObjectiveSettings
 from tunetab.training.trainer import Trainer
 
 
@@ -38,6 +42,30 @@ async def train(device, source, weights, updates, options, kernels=None):
 async def steps(device, source, weights, updates, options):
     async with open_trainer(device, source, weights, **options) as trainer:
         return [await trainer.submit(batches) for batches in updates]
+
+
+async def objective_results(device, source, weights, settings, teacher, splits, options):
+    """Of one update given as each of `splits`: the gradients. Of the first: evaluation and step."""
+
+    async def open_teacher(_):
+        return teacher
+
+    objective = await create_objective(
+        read_settings(ObjectiveSettings, settings),
+        [unit for batch in splits[0] for unit in batch],
+        tokenizer=Tokenizer(await source.read_file("tokenizer.json")),
+        open_teacher=open_teacher,
+        allow_code=True,
+    )
+    options = dict(options, objective=objective)
+    strengths = options.pop("strengths", None)
+    before = device.allocated_bytes
+    async with open_trainer(device, source, weights, **options) as trainer:
+        gradients = [await trainer.gradients(batches, strengths=strengths) for batches in splits]
+        evaluation = await trainer.measure(splits[0], strengths=strengths)
+        step = await trainer.submit(splits[0], strengths=strengths)
+    assert device.allocated_bytes == before
+    return gradients, evaluation, step
 
 
 async def logits_after(device, source, weights, pieces, kernels=None):

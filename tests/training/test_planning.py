@@ -13,6 +13,8 @@ from tunetab.models.config import read_config
 from tunetab.models.lora import initial_lora
 from tunetab.models.model import Model
 from tunetab.models.weight_plan import plan_weights
+from tunetab.training.objectives.builtin import Distillation
+from tunetab.training.objectives.teacher import Teacher
 from tunetab.training.planning import Planner
 
 GIB = 1 << 30
@@ -47,3 +49,15 @@ def test_memory_is_linear_in_the_length_of_a_row():
     planner = _planner("q4_k", Limits(max_storage_buffer_binding_size=GIB, max_buffer_size=GIB))
     short, long = (planner.plan(rows, recomputed_blocks=24).memory.size for rows in (2048, 8192))
     assert 3.5 * short <= long <= 4 * short
+
+
+def test_distillation_never_holds_the_logits_of_a_batch():
+    sft = _planner("q4_k")
+    teacher = RandomWeights("teacher", SHAPE, {})
+    weights = initial_lora(read_config(SHAPE), rank=16, alpha=32)
+    planner = Planner(sft.decoder.model, weights, Distillation(teacher=Teacher(teacher)))
+    plain, taught = (x.plan(2048, recomputed_blocks=24) for x in (sft, planner))
+    # Those of one model would take 1.9 GiB.
+    assert taught.memory.size <= plain.memory.size + (128 << 20)
+    assert taught.total_bytes > plain.total_bytes + planner.teacher.memory.size > 2 * GIB
+    assert max(len(dispatch.tensors) for dispatch in taught.memory.dispatches) <= 8

@@ -1,7 +1,5 @@
 """Dropout, adapter strength and the EMA, against PEFT."""
 
-import zlib
-
 import numpy as np
 import pytest
 import torch
@@ -18,8 +16,6 @@ from tunetab.training.optimizer import AdamW
 
 RANDOM = np.random.default_rng(0)
 SAMPLES = [random_sample(RANDOM, 21, prompt=4), random_sample(RANDOM, 9)]
-# Modules that read one input share the mask of the first of them.
-FIRST_READER = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
 
 @pytest.fixture(scope="module")
@@ -51,17 +47,6 @@ def _summed_gradients(oracle, before_each):
     return total
 
 
-class _Masking(torch.nn.Module):
-    def __init__(self, path, keys):
-        super().__init__()
-        parent, _, module = path.rpartition(".")
-        self.salt = zlib.crc32(f"{parent}.{FIRST_READER.get(module, module)}".encode())
-        self.keys = keys
-
-    def forward(self, x):
-        return x * torch.tensor(dropout_mask(self.keys, x.shape[-1], 0.25, self.salt)).float()
-
-
 @pytest.mark.parametrize("recompute", [False, True])
 def test_dropout_is_pefts_under_the_same_masks(with_trainer, folder, recompute):
     oracle = Oracle(folder)
@@ -77,10 +62,7 @@ def test_dropout_is_pefts_under_the_same_masks(with_trainer, folder, recompute):
     )
 
     def mask(index):
-        keys = dropout_keys([SAMPLES[index]], seed=7, step=1)
-        for path in oracle.modules:
-            module = oracle.model.base_model.model.get_submodule(path)
-            module.lora_dropout["default"] = _Masking(path, keys)
+        oracle.set_dropout(0.25, dropout_keys([SAMPLES[index]], seed=7, step=1))
 
     assert evaluated == pytest.approx(oracle.backward([SAMPLES]), abs=1e-4)
     expected = _summed_gradients(oracle, mask)
@@ -105,8 +87,7 @@ def test_each_batch_has_its_own_strength(with_trainer, folder):
     oracle, strengths = Oracle(folder), [0.5, -2.0]
 
     def strengthen(index):
-        for path in oracle.modules:
-            oracle.model.base_model.model.get_submodule(path).set_scale("default", strengths[index])
+        oracle.set_strength(strengths[index])
 
     gradients = with_trainer(
         lambda trainer: trainer.gradients([[x] for x in SAMPLES], strengths=strengths),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -91,9 +91,16 @@ class TracedModel:
     teacher_model: Model | None = None
 
     @cached_property
+    def layer_outputs(self) -> list[Tensor]:
+        """[rows, hidden size] after each layer."""
+        seen: dict[str, Tensor] = {}
+        replace(self.decoder, observe=seen.setdefault)(self.batch.layout)
+        return [seen[f"model.layers.{i}"] for i in range(self.decoder.model.config.layers)]
+
+    @cached_property
     def hidden(self) -> Tensor:
         """[supervised tokens, hidden size]: the final-normed states that predict them."""
-        batch, states = self.batch, self.decoder(self.batch.layout)
+        batch, states = self.batch, self.layer_outputs[-1]
         supervised = select_rows(states, batch.supervised_rows, batch.supervised_places)
         return self.decoder.final_norm(supervised)
 
