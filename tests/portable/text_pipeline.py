@@ -1,10 +1,12 @@
 """The text pipeline, as a host runs it."""
 
+import gc
 import time
+from itertools import pairwise
 
 from tunetab.examples import BUNDLED
 from tunetab.text.chat import ChatFormat
-from tunetab.text.dataset import read_dataset
+from tunetab.text.dataset import read_dataset, read_dataset_in_steps
 from tunetab.text.tokenizer import Tokenizer
 
 
@@ -19,9 +21,20 @@ async def read_bundled(device, files, name):
     ], dataset.fingerprint
 
 
-async def time_reading(device, files, data):
-    started = time.perf_counter()
-    chat = ChatFormat(files, config={})
-    loaded = time.perf_counter()
-    report = read_dataset(data, chat, max_length=2048).report
-    return loaded - started, time.perf_counter() - loaded, report.summary(notes_shown=0)
+_kept = []
+
+
+async def keep_for_timing(device, files, data):
+    """With a new tokenizer, so that nothing is cached."""
+    _kept[:] = data, ChatFormat(files, config={})
+    gc.collect()
+
+
+async def time_reading(device):
+    """The seconds in all, the longest wait for progress, and the report."""
+    times = [time.perf_counter()]
+    dataset = await read_dataset_in_steps(
+        *_kept, max_length=2048, on_progress=lambda *_: times.append(time.perf_counter())
+    )
+    times.append(time.perf_counter())
+    return times[-1] - times[0], max(b - a for a, b in pairwise(times)), dataset.report

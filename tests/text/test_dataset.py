@@ -208,7 +208,7 @@ def test_a_template_that_loses_or_misplaces_a_turn_is_caught(source, reason):
         ('{"messages": [], "completion": "B"}', "Keep one"),
         ('{"ask": "a"}', "'ask'"),
         ('"text"', "is text, not an object"),
-        pytest.param('{"a":' * 200_000, "nested too deeply|not valid JSON", id="deep"),
+        pytest.param('{"a":' * 200_000, "more than 64 levels deep", id="deep"),
     ],
 )
 def test_a_malformed_row_refuses_the_file(smollm2_chat, line, reason):

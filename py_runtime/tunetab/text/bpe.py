@@ -10,6 +10,7 @@ import msgspec
 from tunetab.text.patterns import UnsupportedTokenizerError
 
 _GONE = -1
+_SHORT = 48
 _SPACE = "\u2581"  # how SentencePiece vocabularies spell a space
 
 
@@ -62,7 +63,7 @@ class Bpe:
             ids = [self._vocab[character] for character in word]
         except KeyError:
             ids = self._spell_with_unknowns(word)
-        return self._merge(ids)
+        return self._merge_by_scanning(ids) if len(ids) <= _SHORT else self._merge_by_heap(ids)
 
     def _spell_with_unknowns(self, word: str) -> list[int]:
         """With neither byte tokens nor an unknown token, `tokenizers` leaves a character out."""
@@ -78,8 +79,23 @@ class Bpe:
             after_unknown = known is None
         return ids
 
-    def _merge(self, ids: list[int]) -> tuple[int, ...]:
-        """Lowest rank first, leftmost on ties. A heap over a linked list keeps it n log n."""
+    def _merge_by_scanning(self, ids: list[int]) -> tuple[int, ...]:
+        """Lowest rank first, leftmost on ties. Quadratic, but the scans do not run in Python."""
+        rank_of, stride, merged_ids = self._ranks.get, self._stride, self._merged_ids
+        never = len(merged_ids)
+        ids.append(_GONE)  # the neighbour of both ends
+        ranks = [rank_of(left * stride + right, never) for left, right in pairwise(ids)]
+        while ranks and (rank := min(ranks)) < never:
+            at = ranks.index(rank)
+            del ids[at], ranks[at]
+            merged = ids[at] = merged_ids[rank]
+            ranks[at] = rank_of(merged * stride + ids[at + 1], never)
+            ranks[at - 1] = rank_of(ids[at - 1] * stride + merged, never)
+        ids.pop()
+        return tuple(ids)
+
+    def _merge_by_heap(self, ids: list[int]) -> tuple[int, ...]:
+        """The same merges. A heap over a linked list keeps a long word's time n log n."""
         rank_of, stride = self._ranks.get, self._stride
         queue = [
             (rank, position)

@@ -127,13 +127,19 @@ class ChatFormat:
         return turns
 
     def label(
-        self, messages: Sequence[Message], tools: _Tools = None, *, thinking: bool = False
+        self,
+        messages: Sequence[Message],
+        tools: _Tools = None,
+        *,
+        thinking: bool = False,
+        stop_beyond: int | None = None,
     ) -> list[LabelledIds]:
         """Puts loss on each answer and its end token, after the ids that `prompt_ids` gives.
 
         An answer joins the sequence before it when its prompt continues that sequence id for
         id. Otherwise (Qwen3 drops think blocks from earlier turns) it starts a new one.
-        `thinking` turns it on for answers without reasoning too.
+        `thinking` turns it on for answers without reasoning too. Work ends with the first
+        answer to a user that follows more than `stop_beyond` tokens, as later prompts only grow.
         """
         turns = [self._as_turn(message) for message in messages]
         tools = self._quoted(tools) if tools else None
@@ -153,6 +159,8 @@ class ChatFormat:
                 joined = sequences.pop()
             labels = joined.labels + [NO_LOSS] * (len(prompt_ids) - len(joined.labels)) + answer_ids
             sequences.append(LabelledIds(prompt_ids + answer_ids, labels, (*joined.answers, index)))
+            if stop_beyond and len(prompt_ids) > stop_beyond and messages[index - 1].role == "user":
+                break
         return sequences
 
     def _probe(self) -> tuple[str, bool]:

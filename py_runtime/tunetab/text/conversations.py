@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
 from tunetab.text.fields import MalformedError, read_list, read_text
+from tunetab.text.limits import MOST_MESSAGES
 from tunetab.text.messages import Message, read_message
 from tunetab.text.tools import read_tools
 
@@ -78,6 +79,8 @@ def _read_history(value: object) -> list[Message]:
 
 
 def read_messages(value: list[Any], *, after: int = 0) -> list[Message]:
+    if after + len(value) > MOST_MESSAGES:
+        raise TunetabError(f"The row has more than {MOST_MESSAGES:,} messages, which is the limit.")
     return [read_message(item, number=number) for number, item in enumerate(value, after + 1)]
 
 

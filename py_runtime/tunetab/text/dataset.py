@@ -94,7 +94,7 @@ class _Reading:
             raise TunetabError(f"The length limit is {max_length}, and an example needs 2 tokens.")
         self._rows = Rows(data, columns or Columns(), name=name, default_system=default_system)
         self._chat, self._max_length, self._name = chat, max_length, name
-        self._on_progress = on_progress or (lambda done, total: None)
+        self._on_progress = on_progress
         self._examples: list[Example] = []
         self._dropped = self._rows.dropped
         self._cut: list[RowNote] = []
@@ -106,16 +106,25 @@ class _Reading:
         self._digest = hashlib.sha256(chat.fingerprint.encode())
 
     def steps(self) -> Iterator[None]:
+        """Every row is read before any is tokenised, so that a refusal comes early."""
         rows = self._rows
-        for index, (place, content) in enumerate(rows.usable):
-            if index % _ROWS_BETWEEN_PROGRESS == 0:
-                self._on_progress(rows.count - len(rows.usable) + index, rows.count)
+        for read in rows.read():
+            if read % _ROWS_BETWEEN_PROGRESS == 1:
+                self._show_progress(read, 0)
+            yield
+        for done, (place, content) in enumerate(rows.usable, len(rows.dropped)):
+            if done % _ROWS_BETWEEN_PROGRESS == 0:
+                self._show_progress(rows.count, done)
             try:
                 self._add(place, content)
             except TunetabError as error:
                 self._dropped.append(place.note(error))
             yield
-        self._on_progress(rows.count, rows.count)
+        self._show_progress(rows.count, rows.count)
+
+    def _show_progress(self, read: int, tokenised: int) -> None:
+        if self._on_progress:  # reading a row is about a tenth of its work
+            self._on_progress((read + 9 * tokenised) // 10, self._rows.count)
 
     def _add(self, place: Place, content: Conversation | str) -> None:
         sequences, rejected, change = label_row(content, self._chat, self._max_length)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from tunetab.errors import TunetabError
+from tunetab.text import strict_json
 from tunetab.text.added_tokens import require_unicode
 
 
@@ -71,9 +72,9 @@ def read_list(value: object, *, subject: str) -> list[Any]:
 
 def _parse_list(text: str, *, subject: str) -> object:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
+        return strict_json.parse(text)
+    except ValueError as error:
         # pandas saves a list as Python writes it. The way through JSON admits only JSON's types.
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return json.loads(json.dumps(ast.literal_eval(text.strip())))
+            return strict_json.parse(json.dumps(ast.literal_eval(text.strip())))
         raise MalformedError(f"{subject} is text that is not valid JSON ({error}).") from error

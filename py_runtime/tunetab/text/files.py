@@ -1,6 +1,7 @@
 """Tells which format a data file has, and reads it as records."""
 
 import re
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from tunetab.errors import TunetabError
@@ -29,7 +30,7 @@ _JSON_ROWS = re.compile(r'[\s\[]*\{\s*"')
 
 def read_records(
     data: bytes, mapped: dict[str, str], *, name: str, any_header: bool = False
-) -> tuple[list[Record], list[str]]:
+) -> tuple[Iterable[Record], list[str]]:
     """The file's rows, and notes on how it was read. A document is one row.
 
     With `any_header`, a table need not have a known column.
@@ -40,7 +41,7 @@ def read_records(
     text = _decode(data, name=name).replace("\r\n", "\n").replace("\r", "\n")
     # Editors and spreadsheets put .txt on JSON and on tables, which must not pass for prose.
     if suffix not in (*_TABLES, *_DOCUMENTS) or (suffix == ".txt" and _JSON_ROWS.match(text)):
-        return list(read_json_records(text, name=name)), []
+        return read_json_records(text, name=name), []
     if suffix in _TABLES or (suffix == ".txt" and _has_header(text, mapped)):
         return read_table(text, mapped, name=name, any_header=any_header)
     body = text.lstrip("\n")

@@ -10,6 +10,7 @@ from tunetab.text.conversations import Conversation
 from tunetab.text.documents import label_document
 from tunetab.text.example import Example, answer_starts, count_supervised
 from tunetab.text.messages import Message
+from tunetab.text.report import count_of
 
 
 class LabelledRow(NamedTuple):
@@ -24,7 +25,11 @@ def label_row(content: Conversation | str, chat: ChatFormat, max_length: int) ->
         return _label_text(content, chat, max_length)
     if content.rejected:
         return _label_pair(content, content.rejected, chat, max_length)
-    sequences, change = _fit(chat.label(content.messages, content.tools), max_length, "row")
+    labelled = chat.label(content.messages, content.tools, stop_beyond=max_length)
+    sequences, change = _fit(labelled, max_length, "row")
+    later = content.messages[labelled[-1].answers[-1] + 1 :]
+    if unread := sum(message.role == "assistant" and message.trained for message in later):
+        change = f"{change} That does not count {count_of(unread, 'later answer')}, also left out."
     return LabelledRow(sequences, None, change)
 
 

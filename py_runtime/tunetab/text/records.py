@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from tunetab.errors import TunetabError
+from tunetab.text.limits import check_row_length
+from tunetab.text.strict_json import parse_at
 
 # Joining files leaves byte-order marks between rows, and cutting up an array leaves commas.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
@@ -18,18 +20,8 @@ class Record(NamedTuple):
     kind: Literal["json", "cells", "document"] = "json"
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON parsers keep the last of two equal keys, which would lose a turn without a word."""
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {max(keys, key=keys.count)!r} occurs twice")
-    return fields
-
-
 def read_json_records(text: str, *, name: str) -> Iterator[Record]:
     """JSON Lines, or a JSON array of the same rows. A row may span several lines."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     line, counted, position, in_array = 1, 0, 0, False
     while (position := _skip_gap(text, position)) < len(text):
         line += text.count("\n", counted, position)
@@ -38,7 +30,7 @@ def read_json_records(text: str, *, name: str) -> Iterator[Record]:
             in_array, position = not in_array, position + 1
             continue
         try:
-            value, position = decoder.raw_decode(text, position)
+            value, position = parse_at(text, position)
         except json.JSONDecodeError as error:
             problem = error.msg.removesuffix(" at")
             near = text[max(position, error.pos - 12) : error.pos + 12].strip()
@@ -47,9 +39,8 @@ def read_json_records(text: str, *, name: str) -> Iterator[Record]:
                 f"{error.lineno}, column {error.colno}, near {near!r})."
             ) from error
         except ValueError as error:
-            raise TunetabError(f"{name}, line {line}: The row is ambiguous: {error}.") from error
-        except RecursionError as error:
-            raise TunetabError(f"{name}, line {line}: The row is nested too deeply.") from error
+            raise TunetabError(f"{name}, line {line}: The row cannot be read: {error}.") from error
+        check_row_length(position - counted, name=name, line=line)
         yield Record(line, value)
     if in_array:
         raise TunetabError(f"{name} ends before the ] that closes its array, so it is cut short.")

@@ -2,15 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from tunetab.errors import TunetabError
 from tunetab.text.columns import MAPPING_ADVICE, Columns, assign_columns
 from tunetab.text.conversations import Conversation, read_conversation
 from tunetab.text.fields import MalformedError, list_keys, read_fields, read_list, read_text
 from tunetab.text.files import read_records
+from tunetab.text.limits import check_row_count, check_size
 from tunetab.text.pairs import read_pair
 from tunetab.text.records import Record
 from tunetab.text.report import RowNote, count_of, list_notes
@@ -20,8 +20,7 @@ Data = bytes | Mapping[str, bytes]  # one file, or a folder's files by name
 _MESSAGE_LIST = re.compile(r"""\s*\[\s*\{\s*(["'])(role|content|from|value)\1\s*:""")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Place:
+class Place(NamedTuple):
     file: str  # empty unless the data is a folder
     line: int
     row: int  # its number in the file where rows share a line, else 0
@@ -52,32 +51,43 @@ class Rows:
         self._malformed: list[RowNote] = []
         self._parts: dict[tuple[str, ...], dict[str, str]] = {}  # by a row's keys
         self._keys_seen: dict[str, None] = {}
+        self._name = name
+        self._files = data if isinstance(data, Mapping) else {"": data}
+        check_size(sum(map(len, self._files.values())), name=name)
 
-        files = data if isinstance(data, Mapping) else {"": data}
-        for file, content in sorted(files.items()):
-            records, notes = read_records(content, self._mapped, name=file or name)
+    def read(self) -> Iterator[int]:
+        """Yields after each piece of work how many rows are read: none until all are counted."""
+        found: list[tuple[Place, Record]] = []
+        for file, content in sorted(self._files.items()):
+            parsed, notes = read_records(content, self._mapped, name=file or self._name)
+            records = []
+            for record in parsed:
+                records.append(record)
+                check_row_count(len(found) + len(records), name=self._name)
+                yield 0
             self.notes += notes if records else [f"{file} has no rows."]
-            self._add(records, file)
-        if not self.count:
-            raise TunetabError(f"{name} has no rows.")
-        self._refuse_faults(name)
+            found += _with_places(records, file)
+        self.count = len(found)
+        if not found:
+            raise TunetabError(f"{self._name} has no rows.")
+        found.reverse()  # so that each record is freed once it is read
+        while found:
+            self._add(*found.pop())
+            yield self.count - len(found)
+        self._refuse_faults(self._name)
         used = {key for parts in self._parts.values() for key in parts.values()}
         if unused := [key for key in self._keys_seen if key not in used]:
             self.notes.append(f"Columns not used: {list_keys(unused)}.")
 
-    def _add(self, records: list[Record], file: str) -> None:
-        self.count += len(records)
-        rows_on_line = Counter(record.line for record in records)
-        for number, (line, value, kind) in enumerate(records, 1):
-            row = number if rows_on_line[line] > 1 else 0
-            place = Place(file=file, line=line, row=row, is_document=kind == "document")
-            try:
-                content = _read_raw(value) if place.is_document else self._read(value, kind)
-                self.usable.append((place, content))
-            except MalformedError as error:
-                self._malformed.append(place.note(error))
-            except TunetabError as error:
-                self.dropped.append(place.note(error))
+    def _add(self, place: Place, record: Record) -> None:
+        _, value, kind = record
+        try:
+            content = _read_raw(value) if place.is_document else self._read(value, kind)
+            self.usable.append((place, content))
+        except MalformedError as error:
+            self._malformed.append(place.note(error))
+        except TunetabError as error:
+            self.dropped.append(place.note(error))
 
     def _read(self, value: object, kind: str) -> Conversation | str:
         fields = read_row_fields(value)
@@ -114,6 +124,13 @@ class Rows:
                 f"{name} has no row with both a prompt and an answer. Its columns are {found}. "
                 f"{MAPPING_ADVICE}"
             )
+
+
+def _with_places(records: list[Record], file: str) -> Iterator[tuple[Place, Record]]:
+    rows_on_line = Counter(record.line for record in records)
+    for number, record in enumerate(records, 1):
+        row = number if rows_on_line[record.line] > 1 else 0
+        yield Place(file, record.line, row, is_document=record.kind == "document"), record
 
 
 def read_row_fields(value: object) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """A file's columns and what each is taken for, so that a page can offer to map them."""
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from tunetab.errors import TunetabError
 from tunetab.text.columns import Columns, assign_columns, likely_parts
 from tunetab.text.fields import MalformedError
 from tunetab.text.files import read_records
+from tunetab.text.limits import MOST_ROWS, check_size
 from tunetab.text.rows import read_row_fields
 from tunetab.text.tools import as_json
 
@@ -31,8 +33,11 @@ def survey_columns(
     mapped = (columns or Columns()).mapped()
     samples: dict[str, str] = {}
     shapes: dict[tuple[str, ...], None] = {}
-    for file, content in (data if isinstance(data, Mapping) else {name: data}).items():
-        for record in read_records(content, mapped, name=file, any_header=True)[0]:
+    files = data if isinstance(data, Mapping) else {name: data}
+    check_size(sum(map(len, files.values())), name=name)
+    for file, content in sorted(files.items()):
+        records, _ = read_records(content, mapped, name=file, any_header=True)
+        for record in islice(records, MOST_ROWS):
             try:
                 fields = read_row_fields(record.value)
             except MalformedError:  # a document, or a row that `read_dataset` will name

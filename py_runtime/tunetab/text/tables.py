@@ -1,23 +1,25 @@
 """Reads CSV and TSV as people and spreadsheets save them. Every cell stays text."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice, zip_longest
+from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from tunetab.errors import TunetabError
 from tunetab.text.columns import MAPPING_ADVICE, count_known
 from tunetab.text.fields import list_keys, plain_key
+from tunetab.text.limits import MOST_COLUMNS, MOST_ROWS, check_row_count, check_row_length
 from tunetab.text.records import Record
 from tunetab.text.report import count_of
 
 # The first stands for none: a file of one column need not quote its commas.
 _SEPARATORS = "\0,;\t|"
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t ]*(?=\n|$)', re.IGNORECASE)
+_LINE = re.compile(".*\n|.+")
 _ROWS_SEARCHED_FOR_HEADER = 30
 
 csv.field_size_limit(2**31 - 1)  # by default a cell ends at 128 KiB, which a document exceeds
@@ -63,14 +65,17 @@ def read_table(
         )
     keys = _read_keys(header, mapped, name=name)
     names = list(map(plain_key, header.cells))
-    unnamed = set(keys) - set(names)
+    named = {*names, *mapped.values()}
+    blank = {key: "" for key in keys if key in named}
     rows, notes = _read_body(text, header, name=name)
+    check_row_count(len(rows), name=name)
     above = text.split("\n", header.line - 1)[:-1]
     if any(line.strip(' \t,;|"') and not _DECLARED_SEPARATOR.match(line) for line in above):
         notes.append(f"{name}: The header is on line {header.line}. What is above it is not read.")
 
     records = []
     for line, cells in rows:
+        check_row_length(sum(map(len, cells)), name=name, line=line)
         if _width(cells[len(keys) :]):
             raise TunetabError(
                 f"{name}, line {line}: The row has {len(cells)} cells and the header has "
@@ -79,11 +84,10 @@ def read_table(
         if list(map(plain_key, cells)) == names:
             notes.append(f"{name}: Line {line} repeats the header, and is not read.")
             continue
-        row = zip_longest(keys, cells[: len(keys)], fillvalue="")
-        named = {key: cell for key, cell in row if cell or key not in unnamed}
-        records.append(Record(line, named, "cells"))
+        filled = {key: cell for key, cell in zip(keys, cells, strict=False) if cell}
+        records.append(Record(line, blank | filled, "cells"))
 
-    used = [key for key in keys if count_known([key], mapped)]
+    used = [key for key in blank if count_known([key], mapped)]
     if padded := [line for line, row, _ in records if any(_is_padded(row[key]) for key in used)]:
         notes.append(
             f"{name}: Spaces at the ends of a cell are kept, in {count_of(len(padded), 'row')} "
@@ -104,11 +108,11 @@ def _read_body(text: str, header: Header, *, name: str) -> tuple[list[_Row], lis
     spaced = 0 < header_text.count(separator) == header_text.count(f"{separator} ")
     read = partial(_rows, text, separator, spaced=spaced, first_line=header.line)
     try:
-        return list(read())[1:], []
+        return list(islice(read(), 1, MOST_ROWS + 2)), []
     except _QuotingError as error:
         # TSV that a script joined with tabs has no quoting, and then every line is a whole row.
         if separator == "\t" and '"' not in header_text:
-            rows = list(read(quoted=False))[1:]
+            rows = list(islice(read(quoted=False), 1, MOST_ROWS + 2))
             if all(len(cells) == len(header.cells) for _, cells in rows):
                 why = f"line {error.line} shows that they do not enclose cells"
                 return rows, [f"{name}: Double quotes are read as text, since {why}."]
@@ -133,7 +137,7 @@ def _rows(
     first_line: int = 1,
 ) -> Iterator[_Row]:
     """Those that are not empty."""
-    lines = islice(io.StringIO(text), first_line - 1, None)
+    lines = map(itemgetter(0), islice(_LINE.finditer(text), first_line - 1, None))
     reader = csv.reader(
         lines,
         delimiter=separator,
@@ -174,9 +178,11 @@ def _likely_header(text: str) -> Header | None:
 
 def _read_keys(header: Header, mapped: dict[str, str], *, name: str) -> list[str]:
     """A column without a name of its own is called by its place, in brackets."""
-    keys: list[str] = []
+    if _width(header.cells) > MOST_COLUMNS:
+        raise TunetabError(f"{name} has more than {MOST_COLUMNS:,} columns, which is the limit.")
+    keys: dict[str, None] = {}
     for number, key in enumerate(map(plain_key, header.cells), 1):
         if key in keys and count_known([key], mapped):
             raise TunetabError(f"{name}, line {header.line}: The header has {key!r} twice.")
-        keys.append(key if key and key not in keys else f"(column {number})")
-    return keys
+        keys[key if key and key not in keys else f"(column {number})"] = None
+    return list(keys)

@@ -7,16 +7,19 @@ from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import Namespace
+from jinja2.utils import Namespace, missing
 
 from tunetab.errors import TunetabError
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_COUNTERS = frozenset({"first", "last", "index", "index0", "length"})
+# Jinja passes these to every call, for functions that take the context.
+_CONTEXT_KEYS = frozenset({"_loop_vars", "_block_vars"})
 _TEXT_METHODS = frozenset({"startswith", "endswith", "split", "strip", "lstrip", "rstrip"})
 
 
@@ -46,8 +49,25 @@ class _Namespace(Namespace):
         self._values[name] = value
 
 
+class _Compiler(CodeGenerator):
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:  # noqa: N802
+        """Writes out the look-up of a key, as in message.role, so that it costs no call."""
+        if not isinstance(node.node, nodes.Name) or node.attr in _DICT_ATTRIBUTES:
+            super().visit_Getattr(node, frame)
+            return
+        key = repr(node.attr)
+        for code in ("(", f"[{key}] if type(", f") is dict and {key} in "):
+            self.write(code)
+            self.visit(node.node, frame)
+        self.write(" else ")
+        super().visit_Getattr(node, frame)
+        self.write(")")
+
+
 class _Sandbox(ImmutableSandboxedEnvironment):
     """Answers the commonest harmless look-ups directly: the checks are most of a render's time."""
+
+    code_generator_class = _Compiler
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
@@ -64,6 +84,14 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         kind = type(function)
         if kind is Macro:
+            absent = len(function.arguments) - len(args)
+            if (
+                absent >= 0
+                and kwargs.keys() <= _CONTEXT_KEYS
+                and not (function.caller or function.catch_kwargs or function.catch_varargs)
+                and not context.eval_ctx.autoescape
+            ):
+                return function._func(*args, *[missing] * absent)
             args = (context.eval_ctx, *args)
         elif function is not _Namespace and not (
             kind is BuiltinMethodType
@@ -71,7 +99,6 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             and function.__name__ in _TEXT_METHODS
         ):
             return super().call(context, function, *args, **kwargs)
-        # Jinja passes these two to every call, for functions that take the context.
         kwargs.pop("_loop_vars", None)
         kwargs.pop("_block_vars", None)
         return function(*args, **kwargs)
@@ -101,6 +128,7 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
         )
         sandbox.filters["tojson"] = _to_json
+        sandbox.tests["string"] = str.__instancecheck__
         # One moment for every render, so that a prompt and its answer never differ in date.
         now = datetime.now().astimezone()
         self._variables: dict[str, Any] = {

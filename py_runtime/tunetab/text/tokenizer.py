@@ -1,7 +1,7 @@
 """Text to ids and back, as Hugging Face `tokenizers` runs a tokenizer.json."""
 
 import codecs
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -12,9 +12,10 @@ from tunetab.errors import TunetabError
 from tunetab.text import pipeline
 from tunetab.text.added_tokens import TokenFinder, require_unicode, unquote
 from tunetab.text.bpe import Bpe, BpeSpec
+from tunetab.text.limits import LONGEST_WORD
 from tunetab.text.patterns import UnsupportedTokenizerError
 
-_CACHED_WORDS = 1 << 17
+_CACHED_WORDS = 1 << 19
 # A passage is the text between two added tokens. System prompts and earlier turns repeat.
 _CACHED_PASSAGES = 1 << 12
 
@@ -44,6 +45,19 @@ class _ModelKind(msgspec.Struct):
     type: str = "BPE"
 
 
+class _Memo(dict[str, tuple[int, ...]]):
+    """Looked up once a word, where lru_cache's bookkeeping would cost as much as the rest."""
+
+    def __init__(self, encode: Callable[[str], tuple[int, ...]]) -> None:
+        self._encode = encode
+
+    def __missing__(self, word: str) -> tuple[int, ...]:
+        if len(self) >= _CACHED_WORDS:
+            self.clear()
+        ids = self[word] = self._encode(word)
+        return ids
+
+
 class Tokenizer:
     """Gives the ids that `tokenizers` gives, or refuses the file and names the feature."""
 
@@ -54,7 +68,7 @@ class Tokenizer:
             raise TunetabError(f"The model's tokenizer.json is damaged: {error}") from error
         except LookupError as error:
             raise TunetabError(f"The model's tokenizer.json lacks an entry: {error}") from error
-        self._word_ids = lru_cache(_CACHED_WORDS)(self._encode_word)
+        self._word_ids = _Memo(self._encode_word).__getitem__
         self._passage_ids = lru_cache(_CACHED_PASSAGES)(self._encode_passage)
 
     def _read(self, file: _File) -> None:
@@ -125,6 +139,11 @@ class Tokenizer:
         return tuple(ids)
 
     def _encode_word(self, word: str) -> tuple[int, ...]:
+        if len(word) > LONGEST_WORD:
+            raise TunetabError(
+                f"The text has a run of {len(word):,} characters without a break between words, "
+                f"and the limit is {LONGEST_WORD:,}."
+            )
         if self._byte_level:
             word = word.encode().decode("latin-1").translate(pipeline.BYTE_ALPHABET)
         return self._bpe.encode(word)

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from tunetab.errors import TunetabError
+from tunetab.text import strict_json
 from tunetab.text.added_tokens import require_unicode
 from tunetab.text.fields import MalformedError, kind_of, read_fields, read_list, read_text
 
@@ -65,6 +66,6 @@ def _read_call(value: object, *, subject: str) -> dict[str, Any]:
 
 def _parsed(value: object, *, subject: str) -> object:
     try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError) as error:
+        return strict_json.parse(value) if isinstance(value, str) else value
+    except ValueError as error:
         raise TunetabError(f"{subject} cannot be read as JSON ({error}).") from error

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from tunetab.errors import TunetabError
 from tunetab.text.folders import choose_files
+from tunetab.text.limits import check_size
 from tunetab_server.commands._inputs import read_file
 from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.paths import expand_home
@@ -19,11 +20,20 @@ def read_data(path: Path) -> bytes | dict[str, bytes]:
     """A folder's files go by their paths inside it, in an order that is the same everywhere."""
     folder = expand_home(path)
     if not folder.is_dir():
+        check_size(_size(folder), name=str(path))
         return read_file(path, what="data file")
     chosen = choose_files(_list_names(folder), folder=str(path))
+    check_size(sum(_size(folder / name) for name in chosen.names), name=str(path))
     for note in chosen.notes:
         tell(note)
     return {name: read_file(folder / name, what="data file") for name in chosen.names}
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:  # reading it will say why
+        return 0
 
 
 def _list_names(folder: Path) -> Iterator[str]:
