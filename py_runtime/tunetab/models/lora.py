@@ -17,6 +17,26 @@ from tunetab.models.model import Model
 _BANK_VALUES = Limits().binding_bytes // 4
 
 
+def target_shapes(
+    config: ModelConfig, modules: Collection[str] | None, layers: Collection[int] | None
+) -> dict[str, tuple[int, int]]:
+    """The outputs and inputs of each linear module that an adapter is to cover, by path."""
+    places = {path: layer_and_module(path) for path in config.linear_shapes()}
+    known = list(dict.fromkeys(module for _, module in places.values()))
+    for module in modules or ():
+        if module not in known:
+            raise TunetabError(f"The model has no module {module!r}. It has {', '.join(known)}.")
+    for layer in layers or ():
+        if not 0 <= layer < config.layers:
+            raise TunetabError(f"The model has no layer {layer}. It has 0 to {config.layers - 1}.")
+    return {
+        path: shape
+        for path, shape in config.linear_shapes().items()
+        if (layers is None or places[path][0] in layers)
+        and (modules is None or places[path][1] in modules)
+    }
+
+
 def initial_lora(
     config: ModelConfig,
     *,
@@ -31,22 +51,12 @@ def initial_lora(
 
     `modules` are names such as "q_proj"; None means all of them, and likewise `layers`.
     """
-    places = {path: layer_and_module(path) for path in config.linear_shapes()}
-    known = list(dict.fromkeys(module for _, module in places.values()))
-    for module in modules or ():
-        if module not in known:
-            raise TunetabError(f"The model has no module {module!r}. It has {', '.join(known)}.")
-    for layer in layers or ():
-        if not 0 <= layer < config.layers:
-            raise TunetabError(f"The model has no layer {layer}. It has 0 to {config.layers - 1}.")
     check_rank(rank)
     random = np.random.default_rng(seed)
     pairs = {}
-    for path, (outputs, inputs) in config.linear_shapes().items():
-        layer, module = places[path]
-        if (modules is None or module in modules) and (layers is None or layer in layers):
-            a = (2 * random.random((rank, inputs), np.float32) - 1) * np.float32(inputs**-0.5)
-            pairs[path] = a, np.zeros((outputs, rank), np.float32)
+    for path, (outputs, inputs) in target_shapes(config, modules, layers).items():
+        a = (2 * random.random((rank, inputs), np.float32) - 1) * np.float32(inputs**-0.5)
+        pairs[path] = a, np.zeros((outputs, rank), np.float32)
     return LoraWeights(rank=rank, alpha=alpha, rslora=rslora, pairs=pairs)
 
 

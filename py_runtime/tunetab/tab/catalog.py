@@ -8,6 +8,7 @@ import msgspec
 from tunetab.errors import TunetabError
 from tunetab.formats.demo import Demo
 from tunetab.formats.manifest import Manifest, read_manifest
+from tunetab.formats.quantization.settings import Quantization
 from tunetab.tab.areas import Area
 from tunetab.tab.events import Advice, ModelChoice, WeightFormat
 from tunetab.tab.host import FetchError, Host
@@ -47,7 +48,8 @@ class Catalog:
         self._listed: dict[str, _Listed] = {}
         self._variants: dict[str, Variants] = {}  # of the models whose config is known
         self._problems: dict[str, str] = {}  # why a listed model's is not
-        self._manifests: dict[tuple[str, WeightFormat], Manifest] = {}
+        self._manifests: dict[tuple[str, Quantization], Manifest] = {}
+        self._made_with: dict[str, Quantization] = {}  # by fingerprint
         self.selected = ""  # the model of the run that is being set up
         self.wanted_format: WeightFormat | None = None  # None: each model's own default
 
@@ -67,7 +69,8 @@ class Catalog:
                 with suppress(TunetabError):
                     if url := urls.get(weight_format):
                         manifest = read_manifest(await self._get(url))
-                        self._manifests[model.name, weight_format] = manifest
+                        settings = Quantization(quantize=QUANTIZE[weight_format])
+                        self._manifests[model.name, settings] = manifest
 
     @property
     def names(self) -> list[str]:
@@ -94,31 +97,36 @@ class Catalog:
         models = self._listed.values()
         return next((x.name for x in models if x.advice in advised), self.names[0])
 
-    def variant(self, name: str) -> Variant | None:
-        """In the wanted format. None until the model has been looked up."""
-        return self._variants[name].choose(self.wanted_format) if name in self._variants else None
+    def variant(self, name: str, settings: Quantization | None = None) -> Variant | None:
+        """In the wanted format, or as `settings` have it. None until the model is looked up."""
+        if (variants := self._variants.get(name)) is None:
+            return None
+        return variants.with_settings(settings) if settings else variants.choose(self.wanted_format)
 
     def formats(self, name: str) -> list[WeightFormat]:
         return list(self._variants[name].by_format) if name in self._variants else []
 
-    async def choices(self) -> list[ModelChoice]:
-        return [await self._choice(model) for model in list(self._listed.values())]
+    async def choices(self, settings: Quantization | None = None) -> list[ModelChoice]:
+        return [await self._choice(model, settings) for model in list(self._listed.values())]
 
-    async def _choice(self, model: _Listed) -> ModelChoice:
-        variant = self.variant(model.name)
-        manifest = self._manifests.get((model.name, variant.format)) if variant else None
+    async def _choice(self, model: _Listed, settings: Quantization | None) -> ModelChoice:
+        try:
+            variant, problem = self.variant(model.name, settings), self._problems.get(model.name)
+        except TunetabError as error:
+            variant, problem = None, str(error)
+        manifest = self._manifests.get((model.name, variant.settings)) if variant else None
         original = model.original
         converts = variant is not None and bool(variant.weights.quantized)
         to_fetch = original.size if original and converts and not original.manifest_url else None
         return ModelChoice(
             name=model.name,
             advice=model.advice,
-            format=variant.format if variant else None,
+            format=variant.format if variant and not variant.custom else None,
             size=variant.size if variant else model.size,
             original_size=to_fetch,
             imported=manifest is not None,
             cached=manifest is not None and await self._cache.holds(manifest),
-            problem=self._problems.get(model.name),
+            problem=problem,
         )
 
     async def variants(self, name: str) -> Variants:
@@ -147,34 +155,46 @@ class Catalog:
         self._problems.pop(name, None)
         return self._variants[name]
 
-    async def manifest(self, name: str, area: Area) -> Manifest:
-        """In the wanted format. Has the server import the model first, if it has not yet."""
+    async def manifest(
+        self, name: str, area: Area, settings: Quantization | None = None
+    ) -> Manifest:
+        """In the wanted format, or as `settings` have it. The server imports it if it has to."""
         if name not in self._variants:
             area.begin("Looking up the model")
-        weight_format = (await self.variants(name)).choose(self.wanted_format).format
-        if (name, weight_format) not in self._manifests:
-            await self._import(name, weight_format, area)
-        return self._manifests[name, weight_format]
+        variants = await self.variants(name)
+        variant = (
+            variants.with_settings(settings) if settings else variants.choose(self.wanted_format)
+        )
+        if (name, variant.settings) not in self._manifests:
+            await self._import(name, variant.settings, area)
+        return self._manifests[name, variant.settings]
+
+    def remember(self, manifest: Manifest, settings: Quantization) -> None:
+        """For `import_again`, which cannot tell a job's own mixture of types from the manifest."""
+        self._made_with[manifest.fingerprint] = settings
 
     async def import_again(self, manifest: Manifest, area: Area) -> None:
         """In the manifest's own format, whichever is wanted now."""
-        variant = (await self.variants(manifest.name)).of_manifest(manifest)
-        await self._import(manifest.name, variant.format, area)
+        variants = await self.variants(manifest.name)
+        settings = self._made_with.get(manifest.fingerprint)
+        variant = variants.with_settings(settings) if settings else variants.of_manifest(manifest)
+        await self._import(manifest.name, variant.settings, area)
 
-    async def _import(self, name: str, weight_format: WeightFormat, area: Area) -> None:
+    async def _import(self, name: str, settings: Quantization, area: Area) -> None:
         self._require_server(name)
         try:
-            url = await self._request_import(name, weight_format, area)
+            url = await self._request_import(name, settings, area)
             manifest = read_manifest(await self._get(url))
         except (FetchError, msgspec.DecodeError) as error:
             raise _unreachable(name, error) from error
         # Until now the weights of a Hub model were only taken to be bf16.
         await self._look_up(name)
-        self._manifests[name, weight_format] = manifest
+        self._manifests[name, settings] = manifest
+        self.remember(manifest, settings)
 
-    async def _request_import(self, name: str, weight_format: WeightFormat, area: Area) -> str:
+    async def _request_import(self, name: str, settings: Quantization, area: Area) -> str:
         stage, on_progress = None, area.begin("Downloading the model", in_bytes=True)
-        request = msgspec.json.encode({"name": name, "quantize": QUANTIZE[weight_format]})
+        request = msgspec.json.encode({"name": name, **msgspec.to_builtins(settings)})
         async with aclosing(self._host.post_for_lines("api/imports", request)) as lines:
             async for text in lines:
                 line = msgspec.json.decode(text, type=_ImportLine)
@@ -183,7 +203,7 @@ class Catalog:
                 if line.manifest_url is not None:
                     return line.manifest_url
                 if line.stage != stage:
-                    label = f"Converting to {weight_format.upper()}"
+                    label = "Converting the weights"
                     stage, on_progress = line.stage, area.begin(label, in_bytes=True)
                 on_progress(line.done, line.total)
         raise FetchError("the server broke off")

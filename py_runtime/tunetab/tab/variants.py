@@ -27,6 +27,8 @@ class Original(msgspec.Struct):
 @dataclass(frozen=True, kw_only=True)
 class Variant:
     format: WeightFormat
+    custom: bool  # a job's own mixture of types, of which `format` says nothing
+    settings: Quantization  # that ask the server for it
     config: dict[str, Any]
     weights: WeightPlan
     size: int  # with the tokenizer's files
@@ -35,21 +37,37 @@ class Variant:
 class Variants:
     def __init__(self, original: Original, *, fixed: bool = False) -> None:
         """`fixed`: there is no server that could make another format."""
-        config, stored = read_config(original.config), original.types
+        self._original, self._config = original, read_config(original.config)
+        stored = original.types
+        as_stored = plan_weights(self._config, Quantization(quantize=False), stored=stored)
+        self._text_size = original.size - as_stored.size
         # A model that is already quantised is never rounded again.
         formats: list[WeightFormat] = ["stored"] if fixed or _packed(stored) else list(QUANTIZE)
-        plans = {
-            name: plan_weights(config, Quantization(quantize=QUANTIZE[name]), stored=stored)
-            for name in formats
-        }
-        text_size = original.size - plans["stored"].size
-        self.by_format = {
-            name: Variant(
-                format=name, config=original.config, weights=plan, size=plan.size + text_size
-            )
-            for name, plan in plans.items()
-        }
-        self._default = self._quantizing(plan_weights(config, stored=stored).quantized)
+        self.by_format = {x: self._plan(Quantization(quantize=QUANTIZE[x]), x) for x in formats}
+        self._default = self._quantizing(plan_weights(self._config, stored=stored).quantized)
+        self._custom: dict[Quantization, Variant] = {}
+
+    def _plan(self, settings: Quantization, weight_format: WeightFormat | None) -> Variant:
+        plan = plan_weights(self._config, settings, stored=self._original.types)
+        return Variant(
+            format=weight_format or "stored",
+            custom=weight_format is None,
+            settings=settings,
+            config=self._original.config,
+            weights=plan,
+            size=plan.size + self._text_size,
+        )
+
+    def with_settings(self, settings: Quantization) -> Variant:
+        """One of the offered formats, if the settings come to the same."""
+        if settings.is_default:
+            return self._default
+        own = {key: getattr(settings, key) for key in Quantization.__struct_fields__}
+        if (plain := Quantization(**own)) not in self._custom:
+            custom = self._plan(plain, None)
+            same = (x for x in self.by_format.values() if x.weights.types == custom.weights.types)
+            self._custom[plain] = next(same, custom)
+        return self._custom[plain]
 
     def choose(self, wanted: WeightFormat | None) -> Variant:
         """The model's own default, unless it can be had in the wanted format."""
