@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -298,3 +299,8 @@ async def test_a_teacher_must_read_the_same_tokens(tiny, store, teacher_folder, 
         await create(other)
     with pytest.raises(TunetabError, match=r"needs 33 positions and the teacher .* has 32"):
         await create(teacher_folder, [random_sample(RANDOM, 33)])
+
+
+def test_the_manual_shows_the_starters_that_are_checked():
+    manual = (Path(__file__).parents[2] / "docs" / "objectives.md").read_text(encoding="utf-8")
+    assert all(source in manual for source in STARTERS.values())
