@@ -12,7 +12,7 @@ RUNTIME = Path(__file__).parents[1] / "py_runtime"
 # A part may import those of later rows.
 LAYERS = [
     {"tab"},
-    {"benchmark", "export"},
+    {"benchmark", "evaluation", "export"},
     {"training"},
     {"generation", "gguf"},
     {"text", "models"},
@@ -23,7 +23,7 @@ LAYERS = [
     {"errors"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
-LIBRARIES = {"numpy", "msgspec", "jinja2", "yaml"}
+LIBRARIES = {"numpy", "msgspec", "jinja2", "xlsxwriter", "yaml"}
 HOST_ADAPTERS = {
     "js": ("tunetab/gpu/browser.py", "tunetab/tab/"),
     "pyodide": ("tunetab/gpu/browser.py", "tunetab/tab/"),

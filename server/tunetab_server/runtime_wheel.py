@@ -11,7 +11,7 @@ from tunetab.gpu import shaders
 from tunetab_server import assets
 
 # The other dependencies serve the server or the native device, and have no build for Pyodide.
-LIBRARIES = ("jinja2", "msgspec", "numpy", "pyyaml")
+LIBRARIES = ("jinja2", "msgspec", "numpy", "pyyaml", "xlsxwriter")
 
 _INSTALLED = importlib.metadata.distribution("tunetab")
 _STEM = f"tunetab_runtime-{_INSTALLED.version}"

@@ -11,12 +11,16 @@ from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import CONFIG_FILE, WEIGHTS_FILE, LoraWeights, read_peft
 from tunetab.formats.quantization.quantize import QUANTIZERS
 from tunetab.formats.quantization.settings import Quantization, QuantizeKwargs
+from tunetab.generation.adapters import read_gguf_adapter
 from tunetab.gpu.device import Device
+from tunetab.models.config import ModelConfig
+from tunetab.models.lora import check_lora
 from tunetab.models.model import Model, load_model
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, read_dataset
 from tunetab.training.job import Process
 from tunetab_server.blobs import StoredModel
+from tunetab_server.importing.gguf.origin import is_gguf
 from tunetab_server.importing.locate import locate
 from tunetab_server.paths import expand_home
 from tunetab_server.progress import Progress, tell
@@ -92,13 +96,22 @@ def read_adapter(path: Path) -> LoraWeights:
         path = path.parent
     try:
         if not path.is_dir():
-            return Checkpoint.from_bytes(path.read_bytes()).adapter
+            return Checkpoint.from_bytes(path.read_bytes()).result
         if not (path / CONFIG_FILE).exists() and (path / "adapter" / CONFIG_FILE).exists():
             raise TunetabError(f"This is a run's folder. Its adapter is {path / 'adapter'}.")
         files = (path / CONFIG_FILE, path / WEIGHTS_FILE)
         return read_peft({file.name: file.read_bytes() for file in files if file.exists()})
     except TunetabError as error:
         raise TunetabError(f"{path}: {error}") from error
+
+
+def read_adapter_for(path: Path, config: ModelConfig) -> LoraWeights:
+    """Also from a LoRA GGUF file. Refuses an adapter for another model."""
+    if is_gguf(expand_home(path)):
+        return read_gguf_adapter(read_file(path, what="adapter"), config, name=str(path))
+    weights = read_adapter(path)
+    check_lora(config, weights)
+    return weights
 
 
 def open_without_weights(name_or_path: str) -> ModelSource:

@@ -1,0 +1,1 @@
+"""The base model against an adapter, on rows of data."""
