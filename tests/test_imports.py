@@ -11,6 +11,7 @@ RUNTIME = Path(__file__).parents[1] / "py_runtime"
 
 # A part may import those of later rows.
 LAYERS = [
+    {"tuner"},
     {"tab"},
     {"benchmark", "evaluation", "export"},
     {"training"},

@@ -27,10 +27,10 @@ _templates = jinja2.Environment(
 )
 
 
-def render_page(hosting: Hosting) -> str:
+def render_page(hosting: Hosting, *, demo_run: str = "") -> str:
     policy = SITE_POLICY if hosting == "static" else None
     page = _templates.get_template("index.html")
-    return page.render(hosting=hosting, policy=policy, wheel=WHEEL_NAME)
+    return page.render(hosting=hosting, policy=policy, demo_run=demo_run)
 
 
 def _package_list() -> bytes:

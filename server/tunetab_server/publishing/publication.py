@@ -7,7 +7,7 @@ from pathlib import PurePath
 import msgspec
 
 from tunetab.errors import TunetabError
-from tunetab.formats.demo import Demo
+from tunetab.formats.demo import RUN_PREFIX, Demo
 from tunetab.formats.manifest import Blob, Manifest
 from tunetab.formats.peft import LoraWeights, write_peft
 from tunetab_server.blobs import StoredModel
@@ -82,7 +82,8 @@ class Publication:
         # Written afresh, so that only the weights travel, and nothing that lay beside them.
         files = write_peft(adapter, base_model=manifest.name)
         blobs = {name: self._add_blob(data) for name, data in files.items()}
-        return Demo(adapter=blobs, system=system)
+        identity = hashlib.sha256(msgspec.json.encode([manifest, blobs, system])).hexdigest()
+        return Demo(run_id=RUN_PREFIX + identity[:16], adapter=blobs, system=system)
 
     def _add_blob(self, data: bytes) -> Blob:
         blob = Blob(hashlib.sha256(data).hexdigest(), len(data))

@@ -22,15 +22,17 @@ _NOT_STORED = re.compile(r"^blobs/|\.mjs$|/micropip-|/(LICENSE|NOTICE)$")
 def write_files(
     publication: Publication, blobs: Blobs, folder: Path, *, on_progress: OnProgress
 ) -> None:
+    (model,) = publication.listed
+    page = render_page("static", demo_run=model.demo.run_id if model.demo else "")
     web = assets.files_under(assets.WEB_ROOT, name="static")
     files = {
-        "index.html": render_page("static").encode(),
+        "index.html": page.encode(),
         **{path: data for path, data in web.items() if not path.startswith(_NOT_FOR_VISITORS)},
         **{path: make() for path, make in GENERATED.items()},
         **publication.documents,
     }
     offline = {path: data for path, data in files.items() if not _NOT_STORED.search(path)}
-    files[SERVICE_WORKER] = _service_worker(offline, web[f"static/{SERVICE_WORKER}"])
+    files[SERVICE_WORKER] = service_worker(offline, web[f"static/{SERVICE_WORKER}"])
     files[".nojekyll"] = b""  # or GitHub Pages would rebuild the folder
     for path, data in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -44,7 +46,7 @@ def write_files(
         on_progress(done, total)
 
 
-def _service_worker(files: dict[str, bytes], script: bytes) -> bytes:
+def service_worker(files: dict[str, bytes], script: bytes) -> bytes:
     """A browser installs the script anew when its bytes change, which any file's change does."""
     hashes = {path: hashlib.sha256(data).hexdigest() for path, data in sorted(files.items())}
     listing = msgspec.json.encode(hashes)
