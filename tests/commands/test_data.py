@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -44,6 +45,32 @@ def test_settings_decide_which_examples_are_trained(data):
 
 def test_without_json_the_report_is_the_result(data):
     assert "32 steps on 7 examples" in data("--set", "train.batch_size=2").out
+
+
+def test_a_pair_lists_both_sides_after_the_default_system_prompt(data):
+    def listed(row, *flags):
+        Path("data.jsonl").write_bytes(jsonl([row]))
+        result = data("--json", *flags)
+        return json.loads(result.out), result.err
+
+    chosen, rejected = (listed({"system": "S", "prompt": "a", "completion": x})[0] for x in "BC")
+    del rejected["line"]
+    pair = {"prompt": "a", "chosen": "B", "rejected": "C"}
+    row, report = listed(pair, "--set=datasets[0].default_caption=S")
+    assert row == chosen | {"rejected": rejected}
+    assert "1 chosen/rejected pair" in report
+
+
+def test_validation_rows_that_are_trained_on_are_reported(data):
+    Path("held.jsonl").write_bytes(jsonl([{"prompt": "new", "completion": "B"}, ROWS[2]]))
+    report = data("--set=datasets[0].validation_path=held.jsonl").out
+    assert "line 2: It is in the training data too" in report
+    assert "on 7 examples, with 1 more held out" in report
+
+
+def test_a_file_that_is_too_large_is_refused_unread(data):
+    os.truncate("data.jsonl", 2**40)
+    assert "1,048,576 MiB, and the limit is 256 MiB" in data().err
 
 
 def test_a_malformed_row_is_named(data):

@@ -4,9 +4,8 @@ import gc
 import time
 from itertools import pairwise
 
-from tunetab.examples import BUNDLED
 from tunetab.text.chat import ChatFormat
-from tunetab.text.dataset import read_dataset, read_dataset_in_steps
+from tunetab.text.dataset import read_dataset_in_steps
 from tunetab.text.tokenizer import Tokenizer
 
 
@@ -14,11 +13,8 @@ async def encode_all(device, tokenizer_json, texts):
     return list(map(Tokenizer(tokenizer_json).encode, texts))
 
 
-async def read_bundled(device, files, name):
-    dataset = read_dataset(BUNDLED[name].read(), ChatFormat(files, config={}), max_length=512)
-    return [
-        [example.input_ids, example.labels] for example in dataset.examples
-    ], dataset.fingerprint
+async def read_folder(device, files, data):
+    return await read_dataset_in_steps(data, ChatFormat(files, config={}), max_length=512)
 
 
 _kept = []

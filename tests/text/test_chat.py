@@ -4,46 +4,16 @@ from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
-import tokenizers
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from tokenizer_families import (
-    NAMED_TOKENS,
     family_chat,
     family_files,
     published_template,
-    tokenizer_json,
 )
 from tunetab.errors import TunetabError
 from tunetab.text.chat import NO_LOSS, ChatFormat
 from tunetab.text.conversations import read_conversation
-
-# Template: tokenizer family, end-of-turn token, BOS.
-MODELS = {
-    "smollm2": (None, "<|im_end|>", None),
-    "qwen2_5": ("qwen3", "<|im_end|>", None),
-    "qwen3": ("qwen3", "<|im_end|>", None),
-    "qwen3_5_nothink": ("qwen3_5", "<|im_end|>", None),
-    "qwen3_5_think": ("qwen3_5", "<|im_end|>", None),
-    "llama3": ("llama3", "<|eot_id|>", "<|begin_of_text|>"),
-    "llama3_2": ("llama3", "<|eot_id|>", "<|begin_of_text|>"),
-    "gemma3": ("gemma3", "<end_of_turn>", "<bos>"),
-}
-
-
-@pytest.fixture(scope="module", params=MODELS)
-def model(request, smollm2_chat, smollm2_files):
-    family, end, bos = MODELS[request.param]
-    chat = family_chat(family, published_template(request.param)) if family else smollm2_chat
-    data = tokenizer_json(family) if family else smollm2_files["tokenizer.json"]
-    return SimpleNamespace(
-        name=request.param,
-        chat=chat,
-        end=end,
-        bos=bos,
-        named_tokens=NAMED_TOKENS.get(family, {}),
-        reference=tokenizers.Tokenizer.from_buffer(data),
-    )
 
 
 def dialogue(*contents):
@@ -118,9 +88,17 @@ def test_three_spellings_of_reasoning_give_the_same_ids(model):
     ]
 
 
+def reconfigured(model, **settings):
+    """Without the generation config, which may name further stop tokens."""
+    config = json.loads(model.files["tokenizer_config.json"]) | settings
+    files = {"tokenizer_config.json": json.dumps(config).encode()}
+    return ChatFormat(files | {"tokenizer.json": model.files["tokenizer.json"]}, config={})
+
+
 def test_each_answer_trains_one_end_of_turn_that_stops_chat(model):
     end_id = model.reference.token_to_id(model.end)
     [sequence] = label(model.chat, dialogue("a", "B"))
+    assert label(reconfigured(model, pad_token=model.end), dialogue("a", "B")) == [sequence]
     assert sequence.labels.count(end_id) == 1
     assert sequence.labels[-1] == end_id
     assert end_id in model.chat.stop_ids
@@ -163,12 +141,21 @@ def test_an_answer_of_weight_zero_is_only_context(model):
     ]
 
 
-@pytest.mark.parametrize(("family", "eos"), [("gemma3", "<eos>"), ("qwen3", "<|endoftext|>")])
-def test_a_model_without_a_template_learns_to_stop(family, eos):
-    chat = family_chat(family, None, eos_token=eos)
+BASE_EOS = {
+    "smollm2": "<|endoftext|>",
+    "qwen3": "<|endoftext|>",
+    "qwen3_5_think": "<|endoftext|>",
+    "llama3": "<|end_of_text|>",
+    "gemma3": "<eos>",
+}
+
+
+@pytest.mark.parametrize(("name", "eos"), BASE_EOS.items())
+def test_a_model_without_a_template_learns_to_stop(model_named, name, eos):
+    chat = reconfigured(model_named(name), chat_template=None, eos_token=eos)
     messages = dialogue("a", "B", "c", "D")
     [sequence] = label(chat, messages)
-    bos = NAMED_TOKENS[family].get("bos_token", "")
+    bos = model_named(name).bos or ""
     assert chat.tokenizer.decode(sequence.input_ids) == (
         f"{bos}User:\na\n\nAssistant:\nB{eos}User:\nc\n\nAssistant:\nD{eos}"
     )
@@ -180,15 +167,20 @@ def test_a_model_without_a_template_learns_to_stop(family, eos):
     assert "no chat template" in chat.format_note
 
 
-def test_a_base_model_ends_answers_with_the_token_that_it_knows():
-    files = family_files("qwen3", published_template("qwen2_5"), eos_token="<|endoftext|>")
-    base = ChatFormat(files, config={})
+# Gemma's base models have no template.
+@pytest.mark.parametrize("name", ["smollm2", "qwen3", "qwen3_5_think", "llama3"])
+def test_a_base_model_ends_answers_with_the_token_that_it_knows(model_named, name):
+    base = reconfigured(model_named(name), eos_token=BASE_EOS[name])
     [(_, text)] = answers(base, label(base, dialogue("a", "B")))
-    assert text == "B<|endoftext|>"
-    assert base.tokenizer.token_id("<|endoftext|>") in base.stop_ids
+    assert text == "B" + BASE_EOS[name]
+    assert base.tokenizer.token_id(BASE_EOS[name]) in base.stop_ids
     assert "base model" in base.format_note
 
-    tuned = ChatFormat(files, config={"eos_token_id": base.tokenizer.token_id("<|im_end|>")})
+
+def test_a_config_that_stops_at_the_end_of_turn_marks_a_tuned_model():
+    files = family_files("qwen3", published_template("qwen2_5"), eos_token="<|endoftext|>")
+    end_id = ChatFormat(files, config={}).tokenizer.token_id("<|im_end|>")
+    tuned = ChatFormat(files, config={"eos_token_id": end_id})
     [(_, text)] = answers(tuned, label(tuned, dialogue("a", "B")))
     assert text == "B<|im_end|>"
 

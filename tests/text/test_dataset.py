@@ -1,4 +1,6 @@
+import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
@@ -9,7 +11,8 @@ from tunetab.errors import TunetabError
 from tunetab.examples import BUNDLED
 from tunetab.text import template
 from tunetab.text.chat import NO_LOSS, ChatFormat
-from tunetab.text.dataset import read_dataset
+from tunetab.text.dataset import read_dataset, read_dataset_in_steps
+from tunetab.training.packing import Sample
 
 PAIRS = [("Say 007", "007"), (' a, "b"\r\nc\u2028d ', "NA é 🧪"), ("[1]", "1.50")]
 ROWS = [{"prompt": prompt, "completion": answer} for prompt, answer in PAIRS]
@@ -128,6 +131,37 @@ def test_long_rows_are_dropped_or_cut_and_reported(bare_chat):
         read_dataset(jsonl(rows[:1]), bare_chat, max_length=32)
 
 
+def test_targets_are_predicted_from_the_positions_before_them(bare_chat):
+    [example] = read_dataset(jsonl([sized(4, 2)]), bare_chat, max_length=32).examples
+    sample = Sample.from_labels(example.input_ids, example.labels)
+    one, two, end = bare_chat.tokenizer.encode("12<|im_end|>")
+    assert list(sample.input_ids) == [one] * 4 + [two]
+    assert list(sample.target_ids) == [NO_LOSS] * 3 + [two, end]
+
+
+def test_targets_cuts_and_drops_on_each_template(model):
+    """The limit and the positions move by the tokens that the template adds to a prompt."""
+    chat, unit = model.chat, "1" if model.name == "smollm2" else "~"  # a token each
+    [token], extra = chat.tokenizer.encode(unit), len(chat.prompt_ids(turns(user=unit))) - 1
+    lengths = [(40, 3), (10, 40), (5, 5), (4, 2)]
+    rows = [{"prompt": unit * p, "completion": unit * (a - 1)} for p, a in lengths]
+    dataset = read_dataset(jsonl(rows), chat, max_length=extra + 32)
+    report, (cut, whole, short) = dataset.report, dataset.examples
+    assert ([n.line for n in report.dropped], [n.line for n in report.cut]) == ([1], [2])
+    assert cut.labels == [NO_LOSS] * (extra + 10) + [token] * 22
+    assert whole.labels == [NO_LOSS] * (extra + 5) + [token] * 4 + [chat.answer_end_id]
+    targets = Sample.from_labels(short.input_ids, short.labels).target_ids
+    assert list(targets) == [NO_LOSS] * (extra + 3) + [token, chat.answer_end_id]
+    with pytest.raises(TunetabError, match="no row that can be trained on"):
+        read_dataset(jsonl(rows[:1]), chat, max_length=extra + 32)
+
+
+def test_answers_far_beyond_the_limit_are_counted_without_being_rendered(bare_chat):
+    row = {"messages": turns(user="111", assistant="2") * 1000}
+    [note] = read_dataset(jsonl([row]), bare_chat, max_length=10).report.cut
+    assert "4 of its 6 answer tokens are trained. That does not count 997 later" in note.reason
+
+
 def test_the_limit_is_exact(bare_chat):
     rows = [sized(5, 3), sized(5, 4), sized(7, 2), sized(8, 2)]
     report = read_dataset(jsonl(rows), bare_chat, max_length=8).report
@@ -149,35 +183,48 @@ def test_answers_inside_a_prompt_list_carry_no_loss(bare_chat):
     assert bare_chat.tokenizer.decode(i for i in example.labels if i != NO_LOSS) == "4<|im_end|>"
 
 
-LATE_SYSTEM = {"messages": turns(user="a", assistant="B", system="s", user_="c", assistant_="D")}
+LATE_SYSTEM = {"messages": turns(user="a", assistant="B", system="late", user_="c", assistant_="D")}
 
 
-@pytest.mark.parametrize(
-    ("name", "row", "reason"),
-    [
-        ("qwen3", {"messages": turns(robot="a", assistant="B")}, "unknown role 'robot'"),
-        ("qwen3", {"messages": turns(user="a")}, "no answer"),
-        ("qwen3", {"messages": []}, "no answer"),
-        ("qwen3", {"messages": turns(assistant="B")}, "no prompt"),
-        ("qwen3", {"prompt": "a", "completion": " \n"}, "answer is empty"),
-        ("qwen3", {"prompt": "", "completion": "B"}, "prompt is empty"),
-        ("qwen3", {"prompt": "a", "completion": None}, 'no "completion"'),
-        ("qwen3", {"prompt": "a", "reply": "B"}, "'prompt', 'reply'"),
-        ("qwen3", {}, "empty"),
-        ("qwen3", {"prompt": "a \ud83c", "completion": "B"}, "half of a character"),
-        ("qwen3", {"messages": turns(user=[{"type": "image"}], assistant="B")}, "not text (image)"),
-        ("qwen3", {"prompt": "a", "completion": "x</think>lost</think>z"}, "leaves out part"),
-        ("qwen3_5_think", LATE_SYSTEM, "System message must be at the beginning"),
-        ("gemma3", LATE_SYSTEM, "roles must alternate"),
-    ],
-)
-def test_a_row_that_cannot_be_trained_is_dropped_by_line_and_reason(name, row, reason):
-    chat = family_chat(name.removesuffix("_think"), published_template(name))
-    dataset = read_dataset(jsonl([ROWS[0], row, ROWS[1]]), chat, max_length=256)
-    [note] = dataset.report.dropped
-    assert note.line == 2
-    assert reason in note.reason
-    assert [example.line for example in dataset.examples] == [1, 3]
+UNTRAINABLE = [
+    ({"messages": turns(robot="a", assistant="B")}, "unknown role 'robot'"),
+    ({"messages": turns(user="a")}, "no answer"),
+    ({"messages": []}, "no answer"),
+    ({"messages": turns(assistant="B")}, "no prompt"),
+    ({"prompt": "a", "completion": " \n"}, "answer is empty"),
+    ({"prompt": "", "completion": "B"}, "prompt is empty"),
+    ({"prompt": "a", "completion": None}, 'no "completion"'),
+    ({"prompt": "a", "reply": "B"}, "'prompt', 'reply'"),
+    ({}, "empty"),
+    ({"prompt": "a \ud83c", "completion": "B"}, "half of a character"),
+    ({"messages": turns(user=[{"type": "image"}], assistant="B")}, "not text (image)"),
+]
+
+
+def test_a_row_that_cannot_be_trained_is_dropped_by_line_and_reason(model):
+    rows, reasons = zip(*UNTRAINABLE, strict=True)
+    dataset = read_dataset(jsonl([ROWS[0], *rows, ROWS[1]]), model.chat, max_length=512)
+    for line, (note, reason) in enumerate(zip(dataset.report.dropped, reasons, strict=True), 2):
+        assert note.line == line
+        assert reason in note.reason
+    assert [example.line for example in dataset.examples] == [1, len(rows) + 2]
+
+
+def test_what_only_some_templates_reject_is_either_named_or_trained_whole(model):
+    thought = {"prompt": "a", "completion": "x</think>lost</think>z"}
+    dataset = read_dataset(jsonl([ROWS[0], LATE_SYSTEM, thought]), model.chat, max_length=512)
+    expected = {
+        "gemma3": {2: "roles must alternate"},
+        "qwen3": {3: "leaves out part"},
+        "qwen3_5_think": {2: "System message must be at the beginning", 3: "leaves out part"},
+    }.get(model.name.replace("nothink", "think"), {})
+    assert [note.line for note in dataset.report.dropped] == [*expected]
+    assert all(expected[note.line] in note.reason for note in dataset.report.dropped)
+    texts = {each.line: model.chat.tokenizer.decode(each.input_ids) for each in dataset.examples}
+    assert ("late" in texts.get(2, ""), "lost" in texts.get(3, "")) == (
+        2 not in expected,
+        3 not in expected,
+    )
 
 
 @pytest.mark.parametrize(
@@ -304,12 +351,32 @@ def test_progress_rises_to_the_row_count_and_the_report_keeps_every_note(bare_ch
     assert report.summary(notes_shown=None).count("  line ") == len(report.dropped) == 250
 
 
+def test_reading_in_steps_gives_the_same_and_can_be_cancelled(bare_chat, monkeypatch):
+    monkeypatch.setattr("tunetab.text.dataset._SECONDS_BETWEEN_PAUSES", -1)
+    data, done = jsonl([sized(2, 2)] * 500), []
+
+    def read(on_progress=None):
+        return read_dataset_in_steps(data, bare_chat, max_length=8, on_progress=on_progress)
+
+    def cancel(rows, _):
+        done.append(rows)
+        asyncio.current_task().cancel()
+
+    with ThreadPoolExecutor() as pool:  # Playwright may have a loop on this thread
+        whole, cancelled = (pool.submit(asyncio.run, read(each)) for each in (None, cancel))
+    assert whole.result() == read_dataset(data, bare_chat, max_length=8)
+    assert isinstance(cancelled.exception(), asyncio.CancelledError)
+    assert done == [0]
+
+
 @pytest.mark.parametrize("name", BUNDLED)
 def test_bundled_examples_are_clean_and_hold_out_their_prompts(smollm2_chat, name):
     example = BUNDLED[name]
     report = read_dataset(example.read(), smollm2_chat, max_length=96).report
     assert report.whole == report.rows >= 150
     assert not report.warnings
+    assert report.pairs == (report.rows if example.pairs else 0)
+    assert f"{report.rows} " in example.description
     prompts = [json.loads(line)["prompt"] for line in example.read().splitlines()]
     assert len({*prompts, *example.try_prompts}) == len(prompts) + len(example.try_prompts)
     assert "model-labelled" in example.description

@@ -6,7 +6,6 @@ import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from tiny_runs import jsonl
-from tokenizer_families import NAMED_TOKENS, family_chat, published_template
 from tunetab.errors import TunetabError
 from tunetab.text.chat import NO_LOSS
 from tunetab.text.dataset import Columns, read_dataset
@@ -55,9 +54,9 @@ SHAREGPT = [
         ({"chat": FIRST, "who": "S"}, {"messages": "chat", "system": "who"}, [SYSTEM, *FIRST]),
     ],
 )
-def test_every_shape_gives_the_ids_of_its_messages(smollm2_chat, row, columns, messages):
-    expected = read(smollm2_chat, {"messages": messages})
-    dataset = read(smollm2_chat, row, **columns)
+def test_every_shape_gives_the_ids_of_its_messages(model, row, columns, messages):
+    expected = read(model.chat, {"messages": messages})
+    dataset = read(model.chat, row, **columns)
     assert dataset.examples == expected.examples
     assert dataset.fingerprint == expected.fingerprint
 
@@ -106,7 +105,6 @@ def test_a_row_without_its_answer_is_dropped_rather_than_read_as_text(smollm2_ch
 TOOL = {"name": "weather", "parameters": {"type": "object", "properties": {"city": {}}}}
 TOOLS = [{"type": "function", "function": TOOL}]
 RESULT = '{"sky": "clear"}'
-FAMILIES = {"qwen2_5": "qwen3", "qwen3": "qwen3", "qwen3_5_think": "qwen3_5", "llama3_2": "llama3"}
 
 
 def exchange(arguments, result=RESULT):
@@ -119,10 +117,10 @@ def exchange(arguments, result=RESULT):
     ]
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
-def tool_chat(request):
-    family = FAMILIES[request.param]
-    return family_chat(family, published_template(request.param)), NAMED_TOKENS[family]
+@pytest.fixture(params=["qwen2_5", "qwen3", "qwen3_5_think", "llama3_2"])
+def tool_chat(request, model_named):
+    model = model_named(request.param)
+    return model.chat, model.named_tokens
 
 
 def test_tool_use_is_rendered_as_transformers_does_with_loss_on_calls_and_answers(tool_chat):
@@ -182,13 +180,14 @@ def test_special_token_text_in_tool_use_stays_text(tool_chat):
     ("row", "reason"),
     [
         ({"messages": FIRST, "tools": TOOLS}, "no place for tools"),
-        ({"messages": exchange({})}, "no place for tool calls"),
+        ({"messages": exchange({})[:2]}, "no place for tool calls"),
         ({"messages": exchange('{"city": ')}, "arguments cannot be read as JSON"),
         ({"messages": exchange("[1]")}, "a list, not an object"),
         ({"messages": exchange({"city": "\ud83c"})}, "half of a character"),
     ],
 )
-def test_tool_use_that_cannot_be_rendered_is_dropped_by_line(smollm2_chat, row, reason):
-    [note] = read(smollm2_chat, {"messages": FIRST}, row).report.dropped
+@pytest.mark.parametrize("name", ["smollm2", "gemma3", "llama3"])
+def test_tool_use_that_cannot_be_rendered_is_dropped_by_line(model_named, name, row, reason):
+    [note] = read(model_named(name).chat, {"messages": FIRST}, row).report.dropped
     assert note.line == 2
     assert reason in note.reason

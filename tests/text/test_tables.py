@@ -25,13 +25,14 @@ def table(rows=(HEADER, *PAIRS), *, end="\n", **options):
 
 
 def read(chat, text, name="data.csv", **columns):
-    return read_dataset(text.encode(), chat, max_length=99, name=name, columns=Columns(**columns))
+    return read_dataset(text.encode(), chat, max_length=256, name=name, columns=Columns(**columns))
 
 
 def ids_of(dataset):
     return [(example.input_ids, example.labels) for example in dataset.examples]
 
 
+TWIN = jsonl({"prompt": prompt, "completion": answer} for prompt, answer in PAIRS).decode()
 INDEXED = [("", *HEADER), *((index, *pair) for index, pair in enumerate(PAIRS))]
 SAVED = {
     "plain.csv": table(),
@@ -62,11 +63,16 @@ SAVED = {
 
 @pytest.mark.parametrize("name", SAVED)
 def test_however_a_table_was_saved_it_equals_its_jsonl_twin(smollm2_chat, name):
-    rows = jsonl({"prompt": prompt, "completion": answer} for prompt, answer in PAIRS)
-    twin = read_dataset(rows, smollm2_chat, max_length=99)
-    dataset = read(smollm2_chat, SAVED[name], name)
+    twin, dataset = read(smollm2_chat, TWIN, "twin.jsonl"), read(smollm2_chat, SAVED[name], name)
     assert ids_of(dataset) == ids_of(twin)
     assert (dataset.report.rows, dataset.fingerprint) == (len(PAIRS), twin.fingerprint)
+
+
+def test_cells_reach_each_template_unchanged(model):
+    dataset = read(model.chat, SAVED["indexed.csv"])
+    assert ids_of(dataset) == ids_of(read(model.chat, TWIN, "twin.jsonl"))
+    learnt = [[i for i in example.labels if i >= 0] for example in dataset.examples]
+    assert [*map(model.chat.tokenizer.decode, learnt)] == [a + model.end for _, a in PAIRS]
 
 
 def test_lines_are_those_of_the_file_and_what_is_not_read_is_said(smollm2_chat):

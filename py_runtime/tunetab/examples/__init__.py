@@ -10,6 +10,7 @@ class BundledExample:
     description: str
     try_prompts: list[str]  # none of them is in the data
     file_name: str
+    pairs: bool = False  # chosen and rejected answers, for a preference objective
 
     def read(self) -> bytes:
         return files(__name__).joinpath(self.file_name).read_bytes()
@@ -29,5 +30,34 @@ BUNDLED: dict[str, BundledExample] = {
             "One big cappuccino, and I'll drink it here.",
         ],
         file_name="cafe_orders.jsonl",
+    ),
+    "lighthouse-museum": BundledExample(
+        title="A museum's help desk",
+        description=(
+            "160 visitors' questions that teach 20 facts about an invented lighthouse museum. "
+            "Synthetic and model-labelled."
+        ),
+        try_prompts=[
+            "How much would two adults pay each?",
+            "Is my dog allowed to come along?",
+            "Where could we have some coffee?",
+            "In which year was the tower built?",
+        ],
+        file_name="lighthouse_museum.jsonl",
+    ),
+    "short-answers": BundledExample(
+        title="Short answers (preference pairs)",
+        description=(
+            "160 quiz questions, each with a bare answer that is preferred to a wordy one. "
+            "Synthetic and model-labelled."
+        ),
+        try_prompts=[
+            "What is the capital of Italy?",
+            "What is the chemical symbol for gold?",
+            "Which planet is the largest?",
+            "Who painted the Mona Lisa?",
+        ],
+        file_name="short_answers.jsonl",
+        pairs=True,
     ),
 }

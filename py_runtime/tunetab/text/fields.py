@@ -1,9 +1,6 @@
 """Typed values out of a row's JSON, with messages that name what is wrong."""
 
-import ast
-import json
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from typing import Any
 
 from tunetab.errors import TunetabError
@@ -64,17 +61,14 @@ def read_list(value: object, *, subject: str) -> list[Any]:
     if isinstance(value, str) and not value.strip():
         return []
     if isinstance(value, str) and value.lstrip().startswith("["):
-        value = _parse_list(value, subject=subject)
+        value = read_json_text(value, subject=subject)
     if not isinstance(value, list):
         raise MalformedError(f"{subject} is {kind_of(value)}, not a list.")
     return value
 
 
-def _parse_list(text: str, *, subject: str) -> object:
+def read_json_text(text: str, *, subject: str) -> object:
     try:
-        return strict_json.parse(text)
+        return strict_json.parse_cell(text)
     except ValueError as error:
-        # pandas saves a list as Python writes it. The way through JSON admits only JSON's types.
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return strict_json.parse(json.dumps(ast.literal_eval(text.strip())))
         raise MalformedError(f"{subject} is text that is not valid JSON ({error}).") from error

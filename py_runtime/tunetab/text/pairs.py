@@ -31,9 +31,9 @@ def read_pair(fields: Mapping[str, Any], *, default_system: str = "") -> Convers
     shared = next((index for index, (one, other) in turns if one != other), None)
     if shared is None:
         raise TunetabError("The chosen and the rejected answer are the same.")
+    if shared in (len(chosen), len(rejected)):
+        raise TunetabError("One side only goes on where the other ends, so none is preferred.")
     for side in (chosen, rejected):
-        if shared == len(side):
-            raise TunetabError("One side only goes on where the other ends, so none is preferred.")
         if side[shared].role != "assistant" or not side[shared].trained:
             raise TunetabError(
                 f"The two sides differ in their prompt (message {shared + 1}, {side[shared].role})."

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tunetab.errors import TunetabError
 from tunetab.text.columns import MAPPING_ADVICE, Columns, assign_columns
 from tunetab.text.conversations import Conversation, read_conversation
-from tunetab.text.fields import MalformedError, list_keys, read_fields, read_list, read_text
+from tunetab.text.fields import MalformedError, list_keys, read_fields, read_json_text, read_text
 from tunetab.text.files import read_records
 from tunetab.text.limits import check_row_count, check_size
 from tunetab.text.pairs import read_pair
@@ -17,7 +17,8 @@ from tunetab.text.report import RowNote, count_of, list_notes
 
 Data = bytes | Mapping[str, bytes]  # one file, or a folder's files by name
 
-_MESSAGE_LIST = re.compile(r"""\s*\[\s*\{\s*(["'])(role|content|from|value)\1\s*:""")
+_MESSAGE = r"""\s*+\{\s*+(["'])(role|content|from|value)\1\s*+:"""
+_MESSAGE_LIST, _MESSAGES = re.compile(rf"\s*+\[{_MESSAGE}"), re.compile(rf"\s*+\[?{_MESSAGE}")
 
 
 class Place(NamedTuple):
@@ -142,16 +143,17 @@ def read_row_fields(value: object) -> dict[str, Any]:
 
 
 def _parse_cells(parts: dict[str, Any]) -> dict[str, Any]:
-    """A cell has no type, so a list of messages in one is told from text by how it opens."""
-    listed = [part for part in ("prompt", "chosen", "rejected") if _opens_list(parts.get(part))]
+    """A cell has no type, so messages in one are told from text by how it opens."""
+    opening = _MESSAGES if "messages" in parts else _MESSAGE_LIST
+    listed = [
+        part
+        for part in ("prompt", "chosen", "rejected", "completion")
+        if opening.match(parts.get(part, ""))
+    ]
     # After a prompt in plain words, the answer may well be a dialogue written in JSON.
-    if "prompt" in listed and _opens_list(parts.get("completion")):
-        listed.append("completion")
-    return parts | {part: read_list(parts[part], subject=f'"{part}"') for part in listed}
-
-
-def _opens_list(cell: str | None) -> bool:
-    return bool(cell and _MESSAGE_LIST.match(cell))
+    if listed == ["completion"]:
+        return parts
+    return parts | {part: read_json_text(parts[part], subject=f'"{part}"') for part in listed}
 
 
 def _read_raw(value: object) -> str:

@@ -1,12 +1,19 @@
 """JSON without repeated keys, and shallow enough for the code that walks it."""
 
+import ast
 import json
+import re
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from tunetab.text.limits import MOST_NESTING
 
-_TOO_DEEP = f"it is nested more than {MOST_NESTING} levels deep"
+# An unclosed string matches too, or each escaped quote in it would start another scan.
+_DOUBLE_QUOTED, _SINGLE_QUOTED = (rf"{q}[^{q}\\]*+(?:\\.[^{q}\\]*+)*+{q}?+" for q in "\"'")
+_TO_BRACKET = re.compile(rf'(?:[^"\[\]{{}}]++|{_DOUBLE_QUOTED})*+([\[\]{{}}])')
+# The last is the gap between two objects, where a numpy array has no comma.
+_PYTHON_SPELLING = re.compile(rf"{_DOUBLE_QUOTED}|{_SINGLE_QUOTED}|True|False|None|}}(?=\s+{{)")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -23,13 +30,15 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 def parse_at(text: str, start: int) -> tuple[Any, int]:
     """The value and where it ends. Raises ValueError, for bad syntax a JSONDecodeError."""
+    too_deep = _too_deep_at(text, start)
+    if too_deep is None:
+        return _DECODER.raw_decode(text, start)
     try:
-        value, end = _DECODER.raw_decode(text, start)
-    except RecursionError as error:
-        raise ValueError(_TOO_DEEP) from error
-    if text.count("[", start, end) + text.count("{", start, end) > MOST_NESTING:
-        _check_depth(value)
-    return value, end
+        _DECODER.raw_decode(text[:too_deep], start)
+    except json.JSONDecodeError as error:
+        if error.pos < too_deep:  # rows that lack their closing brackets only seem to nest
+            raise
+    raise ValueError(f"it is nested more than {MOST_NESTING} levels deep")
 
 
 def parse(text: str) -> Any:
@@ -40,14 +49,28 @@ def parse(text: str) -> Any:
     return value
 
 
-def _check_depth(value: object) -> None:
-    level: list[Any] = [value] if isinstance(value, list | dict) else []
-    for _ in range(MOST_NESTING):
-        level = [
-            inner
-            for each in level
-            for inner in (each.values() if isinstance(each, dict) else each)
-            if isinstance(inner, list | dict)
-        ]
-    if level:
-        raise ValueError(_TOO_DEEP)
+def parse_cell(text: str) -> Any:
+    """JSON, or the same as Python prints it, which is how pandas saves lists in a table."""
+    try:
+        return parse(text)
+    except json.JSONDecodeError:
+        with suppress(ValueError, SyntaxError):
+            return parse(_PYTHON_SPELLING.sub(_as_json, text))
+        raise
+
+
+def _as_json(found: re.Match[str]) -> str:
+    return "}," if found[0] == "}" else json.dumps(ast.literal_eval(found[0]))
+
+
+def _too_deep_at(text: str, position: int) -> int | None:
+    """Checked before parsing: in Pyodide, a parser that overflows the stack ends Python."""
+    if not text.startswith(("[", "{"), position):
+        return None
+    depth = 0
+    while found := _TO_BRACKET.match(text, position):
+        position = found.end()
+        depth += 1 if found[1] in "[{" else -1
+        if not 0 < depth <= MOST_NESTING:
+            return position if depth else None
+    return None
