@@ -130,7 +130,12 @@ class User:
         return int(text.removeprefix("Saved at step ").replace(",", "") or 0)
 
     def ask(self, question):
-        self.go("chat").get_by_label("Message", exact=True).fill(question)
+        """In the open conversation, or else in the one that the Chat link leads to."""
+        view = self.page.locator("#view-chat")
+        if not view.is_visible():
+            self.go("chat")
+        expect(view.locator("#chat-n_predict")).to_be_attached()
+        view.get_by_label("Message", exact=True).fill(question)
         self.page.keyboard.press("Enter")
 
     def download(self):

@@ -59,20 +59,13 @@ def train_with_a_reload(user):
 
 def chat_both_ways(user):
     """The whole answer with the adapter, and the first words of the base model's."""
-    page, text = user.page, user.answers.locator(".answer-text")
+    base, tuned = (user.answers.nth(index) for index in range(2))
     user.ask(QUESTION)
-    expect(user.answers).to_have_attribute("aria-busy", "false")
-    expect(user.answers).to_contain_text("With adapter")
-    tuned = text.text_content()
-
-    user.button("Clear").click()
-    page.get_by_role("switch", name="Use adapter").uncheck()
-    user.ask(QUESTION)
-    expect(user.answers).to_contain_text("Base model")
-    expect(text).to_have_text(re.compile(r"\S+ \S+"))
-    user.button("Stop").click()
-    expect(user.answers).to_have_attribute("aria-busy", "false")
-    return tuned, text.text_content()
+    expect(tuned).to_have_attribute("data-ending", "complete")
+    expect(base.locator(".answer-text")).to_have_text(re.compile(r"\S+ \S+"))
+    user.page.keyboard.press("Escape")
+    expect(base).to_have_attribute("aria-busy", "false")
+    return tuple(answer.locator(".answer-text").text_content() for answer in (tuned, base))
 
 
 def test_a_newcomer_trains_chats_and_downloads(

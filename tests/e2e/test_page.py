@@ -275,10 +275,10 @@ def chat_and_delete(user):
     page = user.page
     user.ask(f"{SECRET} {SHORT_MARKUP}")
     expect(page.locator(".question")).to_have_text(f"{SECRET} {SHORT_MARKUP}")
-    expect(page.locator(".answer-text")).to_contain_text("<")
+    expect(page.locator(".answer-text").last).to_contain_text("<")
     expect(page.locator("#run-name")).to_have_text(f"{SECRET} {SHORT_MARKUP}.jsonl")
     assert page.locator("main b").count() == 0
-    user.button("Clear").click()
+    user.button("New chat").click()
     expect(user.answers).to_have_count(0)
 
     user.go("runs")

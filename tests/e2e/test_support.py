@@ -20,7 +20,8 @@ def test_without_webgpu_the_page_says_what_to_do(new_user, page, tiny_url):
     user.button("Café orders to JSON").click()
     expect(page.locator("#report-whole")).to_have_text("200")
     expect(user.button("Train")).to_be_disabled()
-    expect(user.go("chat").get_by_label("Message", exact=True)).to_be_disabled()
+    expect(user.go("chat").get_by_text("This needs WebGPU")).to_be_visible()
+    expect(user.button("Send")).to_be_disabled()
 
 
 def test_on_plain_http_the_page_says_where_to_open_it(page, tiny_url):

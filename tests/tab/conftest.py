@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 
 from tiny_models import save_tiny_model
 from tiny_tokenizer import save_tiny_tokenizer
-from tunetab.tab import chat_messages, commands, events
+from tunetab.tab import commands, events
 from tunetab.tab.app import App
 from tunetab.tab.benchmark import Benchmark
 from tunetab.tab.export import DownloadAdapter
@@ -185,10 +185,6 @@ class Tab:
         return self.latest[events.Run].run
 
     @property
-    def chat(self):
-        return self.latest[chat_messages.Chat]
-
-    @property
     def plan(self):
         return self.latest[events.Plan]
 
@@ -244,12 +240,6 @@ class Tab:
 
     def go(self, view, **params):
         self.send(commands.Navigate(view, params))
-
-    async def answer(self, command):
-        self.send(command)
-        await self.until(lambda: self.chat.answering)
-        await self.until(lambda: not self.chat.answering)
-        return self.chat.turns[-1].answers[-1]
 
     async def close(self):
         """As a crash: nothing more reaches storage."""

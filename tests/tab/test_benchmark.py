@@ -1,8 +1,9 @@
 import re
 
+from chatting import ask
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.models.model import Model
-from tunetab.tab import chat_messages, commands
+from tunetab.tab import commands
 from tunetab.tab.benchmark import RunBenchmark
 
 
@@ -18,9 +19,7 @@ def test_both_tasks_run_on_random_weights_and_free_the_gpu(in_browser, tiny_fold
     @in_browser
     async def story(browser):
         tab, allocated = await browser.open(), browser.device.allocated_bytes
-        await tab.answer(
-            chat_messages.Ask("cat")
-        )  # leaves a model loaded, which must not be counted
+        await ask(tab, "cat")  # leaves a model loaded, which must not be counted
         report = await measure(tab, str(tiny_folder), "train", "q8_0")
         assert browser.device.allocated_bytes == allocated
         q8_0 = browser.store.open(tiny_folder, quantization=Quantization(quantize="q8_0"))

@@ -5,9 +5,10 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
+from chatting import ask
 from tunetab.formats.manifest import read_manifest
 from tunetab.formats.quantization.settings import Quantization
-from tunetab.tab import chat_messages, commands, events
+from tunetab.tab import commands, events
 from tunetab.training.job import read_job
 from tunetab.training.trainer import Trainer
 
@@ -88,13 +89,13 @@ def test_a_format_is_kept_from_import_to_resume_and_chat(in_browser, tiny_folder
         shutil.rmtree(browser.store.home)
         tab = await browser.open()
         await tab.reach("finished")
-        await tab.until(lambda: tab.chat.open)
+        await tab.until(lambda: tab.app.shell.gpu.holder is None)
         assert (tab.chosen.format, tab.run.settings[:4]) == ("q4_k", "Q4_K")
         assert [trainer.model.fingerprint for trainer in trainers] == [q4_k.fingerprint] * 2
 
         # The run's chat keeps the model that is loaded, whatever the next run is to use.
         tab.send(commands.SelectFormat("stored"))
-        assert (await tab.answer(chat_messages.Ask("cat"))).ending != "failed"
+        assert (await ask(tab, "cat"))["tuned"].ending != "failed"
         assert trainers[-1].model.embedding.parts[0].storage.buffer is not None
 
 

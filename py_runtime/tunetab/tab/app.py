@@ -8,7 +8,7 @@ import msgspec
 
 from tunetab.tab import events
 from tunetab.tab.benchmark import BenchmarkView
-from tunetab.tab.chat import ChatView
+from tunetab.tab.chat.view import ChatView
 from tunetab.tab.commands import Cancel, Command, Navigate, Refresh, Update
 from tunetab.tab.draft import NewRunView
 from tunetab.tab.export import ExportView

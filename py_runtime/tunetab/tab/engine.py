@@ -42,6 +42,14 @@ class Engine:
     def has_real_gpu(self) -> bool:
         return self.adapter is not None and not self.adapter.software
 
+    @property
+    def model_name(self) -> str | None:
+        return self._model.name if self._model else None
+
+    @property
+    def allocated_bytes(self) -> int:
+        return self._device.allocated_bytes if self._device else 0
+
     async def open_device(self) -> Device:
         """The open device, or a new one if that has been lost."""
         if self._device is not None:

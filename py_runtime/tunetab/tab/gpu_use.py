@@ -37,6 +37,17 @@ class GpuUse:
         """For what stays loaded between uses. `release` stops and frees it, before each `hold`."""
         self._borrowers.append(release)
 
+    async def free(self) -> None:
+        """Unloads all that was only kept for its next use."""
+        if self.holder is not None:
+            raise TunetabError(self.holder)
+        await self._take_back()
+        self._engine.unload_model()
+
+    async def _take_back(self) -> None:
+        for release in self._borrowers:
+            await release()
+
     @asynccontextmanager
     async def hold(self, doing: str) -> AsyncIterator[None]:
         """`doing` is what other views say meanwhile: "A benchmark is running. Cancel it, or…".
@@ -49,8 +60,7 @@ class GpuUse:
         self._changed()
         try:
             async with self._host.lock(GPU_LOCK, wait=False):
-                for release in self._borrowers:
-                    await release()
+                await self._take_back()
                 yield
         except DeviceError:
             self._engine.close_device()

@@ -9,7 +9,7 @@ from tunetab.errors import DeviceError
 from tunetab.tab import events
 from tunetab.tab.areas import Area
 from tunetab.tab.catalog import Catalog
-from tunetab.tab.commands import Command, Navigate, Refresh, Update
+from tunetab.tab.commands import Navigate, Refresh, Update
 from tunetab.tab.engine import Engine
 from tunetab.tab.gpu_use import GpuUse
 from tunetab.tab.host import Host
@@ -19,9 +19,9 @@ from tunetab.tab.runs import Runs
 
 
 class Shell:
-    """`send` queues a command, as if from the page."""
+    """`send` queues a command and any attachment, as if from the page."""
 
-    def __init__(self, host: Host, send: Callable[[Command], None]) -> None:
+    def __init__(self, host: Host, send: Callable[..., None]) -> None:
         self.host = host
         self.emit = host.emit
         self.send = send

@@ -1,87 +1,133 @@
-// The conversation with the shown run's model.
+// The Chat view: whom to ask, and the composer.
 
-import { button, byId, element, redraw, showText } from "../elements.js";
+import { checkpointPicker } from "../checkpoint-picker.js";
+import { button, byId, redrawFor, showText } from "../elements.js";
+import { shortName } from "../format.js";
+import { go, href, route } from "../router.js";
+import { connectHistory } from "./chat/history.js";
+import { connectSettings } from "./chat/settings.js";
+import { connectTurns } from "./chat/turns.js";
 
-const ENDINGS = { stopped: "Stopped.", limit: "Cut off at the length limit." };
+function connectSubject(tab) {
+  const showCheckpoint = checkpointPicker(tab, byId("chat-checkpoint"), {
+    view: "chat",
+    none: "A base model",
+  });
+  const menu = byId("chat-model");
+  menu.onchange = () => go("chat", { model: menu.value });
+  byId("chat-new").onclick = () => {
+    tab.send("new_chat");
+    byId("chat-message").focus();
+  };
 
-function drawAnswer({ adapter, text, ending }) {
-  const answer = element(
-    "div",
-    { className: "answer", ariaBusy: String(!ending) },
-    element("p", { className: "answer-label" }, adapter ? "With adapter" : "Base model"),
-    element("p", { className: "answer-text" }, text),
-    ENDINGS[ending] && element("p", { className: "hint" }, ENDINGS[ending]),
-  );
-  answer.dataset.adapter = adapter;
-  return answer;
+  tab.on("chat_link", ({ params }) => {
+    if (route().view === "chat") history.replaceState(null, "", href("chat", params));
+  });
+
+  tab.on("chat_setup", ({ subject, models, diffusion }) => {
+    const { run, step, model } = subject;
+    showCheckpoint(run, step);
+    const names = [...new Set([...models, model])];
+    redrawFor(menu, names, () => names.map((name) => new Option(shortName(name), name)));
+    menu.value = model;
+    menu.hidden = Boolean(run);
+    byId("chat-lead").textContent = `${shortName(model)}, ${run ? "with your adapter" : "with no adapter"}`;
+    byId("chat-empty-title").textContent = run ? "See what training changed" : "Try the base model";
+    byId("chat-empty-text").textContent = run
+      ? "Ask something like your data. The base model and the fine-tuned one answer side by side."
+      : "It runs in this tab, and is downloaded at your first message if it is not here yet.";
+    byId("chat-empty-train").hidden = Boolean(run) || diffusion;
+  });
 }
 
-function drawTurn({ question, answers }) {
-  return element(
-    "div",
-    { className: "turn" },
-    element("p", { className: "question" }, question),
-    element("div", { className: "answers" }, ...answers.map(drawAnswer)),
-  );
+/** Returns edit(turn), which puts that turn's question back into the composer. */
+function connectComposer(tab) {
+  const message = byId("chat-message");
+  const send = byId("chat-send");
+  let setup = {};
+  let editing = null; // the turn, and what was being typed before
+  let sent = null;
+
+  function setEditing(next) {
+    editing = next;
+    byId("chat-editing").hidden = !next;
+    for (const item of byId("chat-turns").children) {
+      item.classList.toggle("replaced", item.dataset.turn === next?.turn.id);
+    }
+  }
+
+  function stopEditing() {
+    if (editing) message.value = editing.draft;
+    setEditing(null);
+  }
+
+  function ask(text) {
+    if (!text.trim() || setup.obstacle) return;
+    sent = text;
+    tab.send("ask", { text, replacing: editing?.turn.id ?? null });
+  }
+
+  const stop = () => tab.send("cancel", { area: "chat" });
+  byId("chat-form").onsubmit = (event) => {
+    event.preventDefault();
+    if (setup.answering) stop();
+    else ask(message.value);
+  };
+  message.onkeydown = (event) => {
+    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
+      event.preventDefault();
+      ask(message.value);
+    } else if (event.key === "Escape") {
+      if (editing) stopEditing();
+      else stop();
+    }
+  };
+  byId("chat-editing-cancel").onclick = () => {
+    stopEditing();
+    message.focus();
+  };
+
+  tab.on("chat_setup", (next) => {
+    if (next.id !== setup.id) stopEditing();
+    if (setup.answering !== next.answering) {
+      const over = setup.answering ? "The answer has ended." : "";
+      byId("chat-status").textContent = next.answering ? "Answering." : over;
+    }
+    setup = next;
+    send.textContent = setup.answering ? "Stop" : "Send";
+    send.classList.toggle("primary", !setup.answering);
+    send.disabled = !setup.answering && Boolean(setup.obstacle);
+    showText(byId("chat-obstacle"), setup.obstacle);
+    const offered = setup.obstacle || setup.answering ? [] : setup.suggestions;
+    const choose = (text) => {
+      stopEditing();
+      ask(text);
+      message.focus({ preventScroll: true });
+    };
+    redrawFor(byId("chat-suggestions"), offered, () =>
+      offered.map((text) => button(text, "", () => choose(text), { title: text })),
+    );
+  });
+
+  // Only a question that has arrived leaves the composer, so that a refusal loses no text.
+  tab.on("chat_turns", ({ turns }) => {
+    const last = turns.at(-1);
+    if (sent === null || !last || last.id === editing?.turn.id || last.question !== sent.trim()) return;
+    if (message.value === sent) message.value = "";
+    sent = null;
+    stopEditing();
+  });
+
+  return (turn) => {
+    setEditing({ turn, draft: editing?.draft ?? message.value });
+    message.value = turn.question;
+    message.focus();
+  };
 }
 
 export function connect(tab) {
-  const [turns, message, systemPrompt] = ["turns", "message", "system-prompt"].map(byId);
-
-  function ask(text) {
-    tab.send("ask", { text });
-    message.focus();
-  }
-
-  function compareButton({ answers: [{ adapter }] }) {
-    const label = adapter ? "Compare with the base model" : "Compare with the adapter";
-    return button(label, "link", () => {
-      tab.send("compare");
-      message.focus();
-    });
-  }
-
-  byId("composer").onsubmit = (event) => {
-    event.preventDefault();
-    if (!message.value.trim() || byId("send").hidden) return;
-    ask(message.value);
-    message.value = "";
-  };
-  message.onkeydown = (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    byId("composer").requestSubmit();
-  };
-  for (const [id, command] of [["chat-stop", "stop_answer"], ["chat-clear", "clear_chat"]]) {
-    byId(id).onclick = () => {
-      tab.send(command);
-      message.focus();
-    };
-  }
-  byId("use-adapter").onchange = ({ target }) => tab.send("use_adapter", { on: target.checked });
-  systemPrompt.oninput = () => tab.send("set_system_prompt", { text: systemPrompt.value });
-
-  tab.on("chat", (chat) => {
-    showText(byId("chat-hint"), chat.hint);
-    message.disabled = byId("send").disabled = !chat.open;
-    byId("send").hidden = chat.answering;
-    byId("chat-stop").hidden = !chat.answering;
-    byId("chat-clear").hidden = turns.hidden = !chat.turns.length;
-    byId("use-adapter").checked = chat.use_adapter;
-    byId("use-adapter").disabled = !chat.has_adapter || !chat.open;
-    if (document.activeElement !== systemPrompt) systemPrompt.value = chat.system_prompt;
-
-    turns.replaceChildren(...chat.turns.map(drawTurn));
-    if (chat.can_compare) turns.lastChild.append(compareButton(chat.turns.at(-1)));
-    turns.scrollTop = turns.scrollHeight;
-
-    redraw(byId("suggestions"), chat.suggestions.map((text) => button(text, "", () => ask(text))));
-    byId("suggestions").hidden = !chat.suggestions.length;
-  });
-
-  tab.on("piece", ({ text }) => {
-    const following = turns.scrollHeight - turns.scrollTop - turns.clientHeight < 40;
-    turns.querySelector('[aria-busy="true"] .answer-text').append(text);
-    if (following) turns.scrollTop = turns.scrollHeight;
-  });
+  connectSubject(tab);
+  connectSettings(tab);
+  connectHistory(tab);
+  connectTurns(tab, { edit: connectComposer(tab) });
 }
