@@ -10,12 +10,7 @@ var<storage, read> addend: array<vec4f>;
 #endif
 var<storage, read_write> y: array<vec4f>;
 
-// MurmurHash3's finaliser: each input bit flips each output bit about half the time.
-fn scramble(value: vec4u) -> vec4u {
-    var bits = (value ^ (value >> vec4u(16u))) * 0x85ebca6bu;
-    bits = (bits ^ (bits >> vec4u(13u))) * 0xc2b2ae35u;
-    return bits ^ (bits >> vec4u(16u));
-}
+#include "lib/scramble.wgsl"
 
 @compute @workgroup_size(256)
 fn main(@builtin(global_invocation_id) id: vec3u) {

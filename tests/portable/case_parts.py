@@ -62,6 +62,17 @@ def sigmoid(x):
     return (1 + np.tanh(x / 2)) / 2
 
 
+def gelu(x):
+    return x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
+
+
+def scramble(values):
+    bits = np.asarray(values, np.uint32)
+    bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+    return bits ^ bits >> 16
+
+
 def log_softmax(scores):
     shifted = scores - scores.real.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

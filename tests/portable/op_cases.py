@@ -7,13 +7,16 @@ from portable.case_parts import (
     Case,
     Operand,
     differentiated,
+    gelu,
     index_operand,
     log_softmax,
     normal,
+    scramble,
     sigmoid,
     weight_operand,
     whole,
 )
+from portable.diffusion_cases import DIFFUSION_CASES
 from portable.loss_cases import LOSS_CASES
 from portable.sequence_cases import SEQUENCE_CASES
 from tunetab.graph.autograd import recomputed
@@ -77,11 +80,6 @@ def _stacked(rows, *, x_of=None):
 
 
 def dropout_mask(keys, width, rate, salt):
-    def scramble(bits):
-        bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
-        bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
-        return bits ^ bits >> 16
-
     columns = np.arange(width, dtype=np.uint32) + np.uint32(salt)
     bits = scramble(scramble(np.uint32(keys).reshape(-1, 1)) ^ scramble(columns))
     return (bits >= rate * 2**32) / (1 - rate)
@@ -213,6 +211,7 @@ def _block(*, recompute, residual_scale=1.0):
 CASES = (
     SEQUENCE_CASES
     | LOSS_CASES
+    | DIFFUSION_CASES
     | {
         "linear-f32": lambda: _linear(37, 44, 52, "f32"),
         "linear-f16-residual": lambda: _linear(5, 36, 140, "f16", residual=True),
@@ -230,9 +229,7 @@ CASES = (
         "norm-wide": lambda: _norm(differentiated(3, 2060), 2060),
         "norm-beyond-half-precision": lambda: _norm(Operand(np.float32([[300, 0, 0, 0]])), 4),
         "silu": lambda: _gated("silu", lambda x: x * sigmoid(x)),
-        "gelu": lambda: _gated(
-            "gelu", lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
-        ),
+        "gelu": lambda: _gated("gelu", gelu),
         "sigmoid": lambda: _gated("sigmoid", sigmoid),
         "norm-offset-residual": lambda: Case(
             lambda x, gain, r: rms_norm(x, gain, eps=1e-5, offset=1, residual=r),

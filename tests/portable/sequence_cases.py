@@ -95,6 +95,13 @@ def _cached_attention(layout, heads, types=("f32", "f32"), *, decoding=False):
     return Case(op, reference, operands)
 
 
+def widest_heads(name):
+    """Over a canvas. It compiles too slowly to run in every variant, so it is in no table."""
+    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+    layout = cached_rows([Piece(1, 70, [0] * 9)], positions=POSITIONS, taps=1, causal=False).inputs
+    return _cached_attention(layout, _heads(2, 1, 512, window=75))
+
+
 def _convolution(layout, taps, *, cached=False):
     def reference(x, kernel, places, history=None):
         weights, totals = kernel.reshape(24, taps), []

@@ -5,8 +5,15 @@
 // Slices move in blocks of 4 x 4, which threads transpose so that a quad never runs along the depth:
 // such quads would share register banks. Every thread moves the same share, with no branch, since
 // uneven shares leave the others waiting at the barrier.
+//
+// GROUPED_BY is empty, or names other operands, under which each tile of rows has its own weight.
 
+#if !GROUPED_BY
 #include "product/operands.wgsl"
+#endif
+#if GROUPED_BY
+#include "product/by_{GROUPED_BY}.wgsl"
+#endif
 #include "product/register_tile.wgsl"
 
 const OWN_ROWS = 4u * ROW_QUADS;
@@ -21,6 +28,9 @@ var<workgroup> x_slice: array<array<array<array<vec4f, THREADS_Y>, ROW_QUADS>, 4
 var<workgroup> w_slice: array<array<array<array<Staged, THREADS_X>, COLUMN_QUADS>, 4>, DEPTH_QUADS>;
 var<private> x_fetched: array<mat4x4f, X_LOADS>;
 var<private> w_fetched: array<Packed, W_ROWS>;
+#if GROUPED_BY
+var<private> x_rows: array<vec4u, X_LOADS>;
+#endif
 
 #if SPLIT_QUADS
 // Two threads fill each quad, and they may not write to one vector.
@@ -51,7 +61,12 @@ fn fetch_slice(first_k: u32, tile: vec2u, thread: u32) {
     @unroll for (var load = 0u; load < X_LOADS; load++) {
         let block = x_block(thread + load * THREADS);
         @unroll for (var c = 0u; c < 4; c++) {
+            #if !GROUPED_BY
             let row = min(4u * (tile.y + block.y) + c, args.rows - 1u);
+            #endif
+            #if GROUPED_BY
+            let row = x_rows[load][c];
+            #endif
             x_fetched[load][c] = x[row * args.depth + min(first_k + block.x, args.depth - 1u)];
         }
     }
@@ -126,13 +141,26 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     let tile = group.xy * vec2u(TILE_COLUMN_QUADS, TILE_ROW_QUADS);
     // 32 neighbouring threads cover 8 x 4 places, which shares more loads than 16 x 2.
     let place = vec2u(thread % 8u + thread / (8u * THREADS_Y) * 8u, thread / 8u % THREADS_Y);
+    #if GROUPED_BY
+    if !enter_tile(group.y) { return; }
+    @unroll for (var load = 0u; load < X_LOADS; load++) {
+        let first = 4u * (tile.y + x_block(thread + load * THREADS).y);
+        x_rows[load] = vec4u(x_row(first), x_row(first + 1u), x_row(first + 2u), x_row(first + 3u));
+    }
+    #endif
     fetch_slice(0u, tile, thread);
     for (var first_k = 0u; first_k < args.depth; first_k += DEPTH_QUADS) {
         workgroupBarrier();
         stage_slice(first_k, thread);
         workgroupBarrier();
         fetch_slice(first_k + DEPTH_QUADS, tile, thread);
+        #if !GROUPED_BY
         multiply_slice(place);
+        #endif
+        #if GROUPED_BY
+        // Most tiles are far from full, and the threads of their empty rows only help to stage.
+        if 4u * (tile.y + place.y) <= last_slot { multiply_slice(place); }
+        #endif
     }
     finish_tile(tile.y + place.y, tile.x + place.x);
 }

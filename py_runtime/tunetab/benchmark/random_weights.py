@@ -103,4 +103,6 @@ def _small_tensor(
     noise = 0.2 * random.standard_normal(size)
     if name.endswith("linear_attn.norm.weight"):
         return 1 + noise
-    return 1 - norm_offset + noise if name.endswith("norm.weight") else noise
+    if name.endswith("layer_scalar"):
+        return np.ones(size)
+    return 1 - norm_offset + noise if "norm" in name or name.endswith("scale") else noise

@@ -6,6 +6,12 @@ from typing import Any, Literal
 
 import msgspec
 
+from tunetab.benchmark.diffusion import (
+    SOFTWARE_DIFFUSION,
+    DiffusionSpeed,
+    DiffusionWorkload,
+    measure_diffusion,
+)
 from tunetab.benchmark.generation import (
     SOFTWARE_GENERATION,
     GenerationSpeed,
@@ -19,7 +25,9 @@ from tunetab.benchmark.training import SOFTWARE_WORKLOAD, TrainingSpeed, Workloa
 from tunetab.formats.manifest import ModelSource, WeightType
 from tunetab.formats.settings import with_settings
 from tunetab.gpu.device import AdapterInfo, Device
+from tunetab.models.config import read_config
 from tunetab.models.model import load_model
+from tunetab.models.room import require_room
 from tunetab.text.chat import ChatFormat
 
 Task = Literal["train", "generate"]
@@ -42,11 +50,20 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     load_seconds: float
     training: TrainingSpeed | None = None
     generation: GenerationSpeed | None = None
+    diffusion: DiffusionSpeed | None = None  # in place of `generation`
 
 
-def read_workload(request: Request, *, software: bool) -> Workload | GenerationWorkload:
+def read_workload(
+    request: Request, *, software: bool
+) -> Workload | GenerationWorkload | DiffusionWorkload:
+    config = read_config(request.config)
     if request.task == "train":
+        config.require_trainable()
         return with_settings(SOFTWARE_WORKLOAD if software else Workload(), request.settings)
+    if config.canvas_length:
+        return with_settings(
+            SOFTWARE_DIFFUSION if software else DiffusionWorkload(), request.settings
+        )
     default = SOFTWARE_GENERATION if software else GenerationWorkload()
     return with_settings(default, request.settings)
 
@@ -61,6 +78,7 @@ async def run_benchmark(
     """Without a source, the weights and the vocabulary are random."""
     workload = read_workload(request, software=device.adapter.software)
     weights = source or RandomWeights(request.name, request.config, request.types)
+    await require_room(device, request.name, weights.manifest.download_size)
     started = time.perf_counter()
     model = await load_model(device, weights, partial(on_progress, "Loading the weights"))
     try:
@@ -80,6 +98,11 @@ async def run_benchmark(
             chat = await ChatFormat.load(source)
         else:
             chat = random_chat_format(model.config.vocab_size)
+        if isinstance(workload, DiffusionWorkload):
+            diffusion = await measure_diffusion(
+                model, chat, workload, profile=request.profile, on_progress=on_progress
+            )
+            return msgspec.structs.replace(report, diffusion=diffusion)
         generation = await measure_generation(
             model, chat, workload, profile=request.profile, on_progress=on_progress
         )

@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 # Qwen3.5 is published with `model.language_model.layers`, Gemma 3 with
-# `language_model.model.layers`, and transformers loads both as the first.
-_NESTING = re.compile(r"^(model\.)?language_model\.")
+# `language_model.model.layers`, and transformers loads both as the first. DiffusionGemma keeps the
+# weights that its encoder and decoder share under `model.decoder.`.
+_NESTING = re.compile(r"^(model\.)?(?:language_model|(?<=model\.)decoder)\.")
 
 
 def text_only_name(name: str) -> str:

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable
+from itertools import takewhile
 
 from tunetab.generation.completion import (
+    Canvas,
     CompletionParams,
     CompletionResult,
     Piece,
@@ -15,7 +17,7 @@ from tunetab.generation.stopping import StopFilter
 from tunetab.text.chat import ChatFormat
 from tunetab.text.tokenizer import TextStream
 
-Event = Piece | CompletionResult
+Event = Piece | Canvas | CompletionResult
 
 
 class Answer:
@@ -35,7 +37,7 @@ class Answer:
         self.drawn: list[int] = []
         self.most = room if params.n_predict == -1 else min(params.n_predict, room)
         self.finished = False
-        self._params, self._chat, self._emit = params, chat, emit
+        self.params, self._chat, self._emit = params, chat, emit
         self._stream, self._stops = TextStream(chat.tokenizer), StopFilter(params.stop)
         self._texts: list[str] = []
         self._probabilities: list[TokenProbs] = []
@@ -65,6 +67,16 @@ class Answer:
         if last:
             self.finish()
 
+    def preview(self, draft: list[int]) -> list[str]:
+        """The text that each of these tokens would add next, with no regard to stop strings."""
+        stream = TextStream(self._chat.tokenizer)
+        kept = takewhile(lambda token: token not in self._chat.stop_ids, draft)
+        texts = [stream.push(token) for token in kept][: self.most - len(self.drawn)]
+        return texts + [""] * (len(draft) - len(texts))
+
+    def show(self, canvas: Canvas) -> None:
+        self._emit(canvas)
+
     @property
     def _ended(self) -> bool:
         return bool(self.drawn) and self.drawn[-1] in self._chat.stop_ids
@@ -87,7 +99,7 @@ class Answer:
                 tokens_predicted=count,
                 tokens_evaluated=len(self.prompt),
                 tokens_cached=self._cached,
-                truncated=limited and count != self._params.n_predict,
+                truncated=limited and count != self.params.n_predict,
                 stopped_eos=self._ended,
                 stopped_word=word is not None,
                 stopped_limit=limited,
@@ -96,6 +108,6 @@ class Answer:
                 timings=Timings.of(
                     prompt=(evaluated, prefilled - began), predicted=(count, now - prefilled)
                 ),
-                completion_probabilities=self._probabilities if self._params.n_probs else None,
+                completion_probabilities=self._probabilities if self.params.n_probs else None,
             )
         )

@@ -66,6 +66,16 @@ class CompletionParams(Settings, frozen=True, kw_only=True):
     mirostat_tau: Annotated[float, Meta(ge=0, le=1e6)] = 5.0
     mirostat_eta: Annotated[float, Meta(ge=0, le=1e6)] = 0.1
 
+    # A block-diffusion model takes these in place of all the samplers. None: the model's own.
+    max_denoising_steps: Annotated[int, Meta(ge=1, le=100_000)] | None = None  # for each canvas
+    entropy_bound: NonNegative | None = None  # higher: more positions are accepted in a step
+    t_max: Annotated[float, Meta(ge=1e-6, le=1e6)] | None = None  # the first step's temperature
+    t_min: NonNegative | None = None  # what it falls towards
+    # A canvas is done once its likeliest tokens have stood for this many steps, and its mean
+    # entropy is below the other.
+    stability_threshold: Annotated[int, Meta(ge=0)] | None = None
+    confidence_threshold: NonNegative | None = None
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.grammar and self.json_schema is not None:

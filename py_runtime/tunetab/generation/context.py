@@ -49,12 +49,12 @@ class Context:
         self.n_ctx = options.n_ctx or min(DEFAULT_CONTEXT, model.config.max_positions)
         self.cache = Cache(
             model,
-            self.n_ctx,
+            self.n_ctx + (model.config.canvas_length or 0),  # a canvas can follow a full context
             sequences=options.n_parallel,
             key_type=options.cache_type_k,
             value_type=options.cache_type_v,
         )
-        self.passes = Passes(model, self.cache, options, self.n_ctx)
+        self.passes = Passes(model, self.cache, options)
         self.logits, self.drawn = self.passes.logits, self.passes.drawn
         self.sequences: list[CachedSequence] = []
         self._adapter: Adapter | None = None

@@ -141,6 +141,7 @@ class Conversation:
 
     async def step(self, ids: Tokens) -> Floats:
         """Appends tokens, and gives the logits that follow."""
+        self.config.require_next_token("logits after a token")
         checked = token_ids(ids, self.config.vocab_size)
         return await self._turns.run(lambda: self.context.advance(checked))
 
@@ -162,6 +163,7 @@ class Conversation:
         self, prompt: Prompt, of: Tokens | None = None, *, prefix: Snapshot | None = None
     ) -> Floats:
         """The raw logits after a prompt: all of them, or those `of` some ids, in their order."""
+        self.config.require_next_token("logits after a prompt")
         context, ids = self.context, self._ids(prompt, prefix)
         chosen = slice(None) if of is None else token_ids(of, self.config.vocab_size)
 

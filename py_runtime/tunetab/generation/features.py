@@ -96,6 +96,7 @@ async def activations(
 ) -> Activations:
     """Under the frozen base, in one pass that has no cache and stops at the layer."""
     model = context.model
+    model.config.require_trainable()
     path = _module_path(model.config, layer, module)
     names = f"{path}.input", f"model.layers.{layer % model.config.layers}"
     seen: dict[str, Tensor] = {}

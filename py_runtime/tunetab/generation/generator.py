@@ -14,9 +14,12 @@ from tunetab.generation.completion import (
     Piece,
     read_completion_params,
 )
-from tunetab.generation.context import Context
-from tunetab.generation.conversation import Conversation
-from tunetab.generation.prompts import Prompt
+from tunetab.generation.context import Context, Floats
+from tunetab.generation.conversation import Conversation, Tokens
+from tunetab.generation.diffusion.denoiser import CanvasStep, Conditioning, Denoiser
+from tunetab.generation.diffusion.params import check_params, read_schedule
+from tunetab.generation.diffusion.sampler import CanvasSampler
+from tunetab.generation.prompts import Prompt, token_ids
 from tunetab.generation.sampling.device import DeviceSampler
 from tunetab.generation.sampling.lexicon import Lexicon
 from tunetab.generation.snapshot import Snapshot
@@ -27,12 +30,6 @@ from tunetab.text.chat import ChatFormat
 Params = CompletionParams | Mapping[str, object] | None
 
 
-def _read_params(params: Params) -> CompletionParams:
-    if isinstance(params, CompletionParams):
-        return params
-    return read_completion_params({} if params is None else params)
-
-
 class Generator(Conversation):
     """Adds completions to all that a `Conversation` does. Overlapping calls wait their turn."""
 
@@ -40,6 +37,7 @@ class Generator(Conversation):
         super().__init__(chat, config, context)
         self.lexicon = Lexicon(chat, config.vocab_size)
         self._sampler: DeviceSampler | None = None
+        self._denoiser: Denoiser | None = None
         self._completions: set[asyncio.Future[None]] = set()
 
     async def generate_batch(
@@ -88,7 +86,7 @@ class Generator(Conversation):
         return [
             read_request(
                 prompt,
-                _read_params(given),
+                self._read_params(given),
                 context=self.context,
                 chat=self.chat,
                 lexicon=self.lexicon,
@@ -98,8 +96,23 @@ class Generator(Conversation):
             for index, (prompt, given) in enumerate(zip(prompts, each, strict=True))
         ]
 
+    def _read_params(self, given: Params) -> CompletionParams:
+        named = given if isinstance(given, Mapping) else {}
+        params = (
+            given
+            if isinstance(given, CompletionParams)
+            else read_completion_params({} if given is None else given)
+        )
+        check_params(params, self.config, self.chat, named=named)
+        return params
+
     async def _answer(self, requests: list[Request], prefix: Snapshot | None) -> None:
         context = self.context
+        if self.config.canvas_length:
+            for answer, _, _ in requests:
+                schedule = read_schedule(answer.params, self.chat)
+                await CanvasSampler(context, await self.denoiser(), answer, schedule).write(prefix)
+            return
         if self._sampler is None:
             self._sampler = await DeviceSampler.create(
                 context.model.device,
@@ -129,7 +142,10 @@ class Generator(Conversation):
     async def generate(
         self, prompt: Prompt, params: Params = None, *, prefix: Snapshot | None = None
     ) -> AsyncGenerator[Event, None]:
-        """A piece for each token, whose texts join to the result's, and then the result."""
+        """A piece for each token, whose texts join to the result's, and then the result.
+
+        A block-diffusion model also gives a `Canvas` after each step, ahead of the pieces.
+        """
         async with aclosing(self.generate_batch([prompt], [params], prefix=prefix)) as events:
             async for _, event in events:
                 yield event
@@ -149,6 +165,34 @@ class Generator(Conversation):
             async for event in events:
                 if isinstance(event, Piece) and event.token_id is not None:
                     yield event.token_id
+
+    async def denoiser(self) -> Denoiser:
+        if self._denoiser is None:
+            self._denoiser = await Denoiser.create(self.context)
+            self.cleanup.callback(self._denoiser.dispose)
+        return self._denoiser
+
+    async def canvas_logits(self, canvas: Tokens, self_conditioning: Conditioning = None) -> Floats:
+        """[canvas, vocabulary], of a canvas that follows the conversation's tokens."""
+        ids = token_ids(canvas, self.config.vocab_size)
+
+        async def run() -> Floats:
+            return await (await self.denoiser()).logits(ids, self_conditioning)
+
+        return await self._turns.run(run)
+
+    async def canvas_step(
+        self, canvas: Tokens, self_conditioning: Conditioning = None, *, temperature: float = 1.0
+    ) -> CanvasStep:
+        """As `canvas_logits`, but only each position's argmax and entropy leave the GPU."""
+        ids = token_ids(canvas, self.config.vocab_size)
+
+        async def run() -> CanvasStep:
+            return await (await self.denoiser()).step(
+                ids, self_conditioning, temperature=temperature
+            )
+
+        return await self._turns.run(run)
 
     def stop(self) -> None:
         """Ends the running and waiting completions. Each gives its result, marked `cancelled`."""

@@ -52,6 +52,10 @@ class ContextOptions(EmbeddingOptions, frozen=True, kw_only=True):
 def check_options(given: Mapping[str, object], config: ModelConfig) -> ContextOptions:
     """Also refuses a context longer than the model knows, unless RoPE is set to stretch it."""
     options = read_settings(ContextOptions, given)
+    if config.canvas_length and options.n_parallel > 1:
+        raise TunetabError(
+            "n_parallel has no meaning for a block-diffusion model, which answers prompts in turn."
+        )
     most = int(config.max_positions / min(options.rope_freq_scale or 1, 1))
     if options.n_ctx and options.n_ctx > most and options.rope_freq_base is None:
         raise TunetabError(

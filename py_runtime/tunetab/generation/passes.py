@@ -34,8 +34,8 @@ class Passes:
     An `adapter` of None gives the base model's program, in which no LoRA kernel runs.
     """
 
-    def __init__(self, model: Model, cache: Cache, options: ContextOptions, n_ctx: int) -> None:
-        self._model, self._cache, self._options, self._n_ctx = model, cache, options, n_ctx
+    def __init__(self, model: Model, cache: Cache, options: ContextOptions) -> None:
+        self._model, self._cache, self._options = model, cache, options
         config, parallel = model.config, options.n_parallel
         self.memory = Allocation(model.device)
         self._hidden = self.memory.declare(options.n_batch, config.hidden_size)
@@ -57,23 +57,25 @@ class Passes:
         # On a GPU the tiled products take nearly as long over a few rows as over all of them.
         few = most if self._model.device.adapter.software else min(FEW_ROWS, most)
         capacity = 1 if rows == 1 else few if rows <= few else most
-        trace = partial(self._trace_body, capacity, adapter)
-        return await self._load(("body", capacity, adapter), trace, lends=capacity == most)
+        if self._model.config.canvas_length:
+            capacity = most  # beside the steps over a canvas, a short pass would save nothing
+        trace = partial(self.trace_body, capacity, adapter)
+        return await self.load(("body", capacity, adapter), trace, lends=capacity == most)
 
     async def head(self, rows: int) -> Program:
         """Logits of the hidden states that the input "picks" names, into the rows "targets"."""
         capacity = 1 if rows == 1 else self._options.n_parallel
-        return await self._load(("head", capacity), partial(self._trace_head, capacity))
+        return await self.load(("head", capacity), partial(self._trace_head, capacity))
 
     async def norm(self) -> Program:
         """Its output is the hidden states after the final norm."""
-        return await self._load(("norm",), self._trace_norm)
+        return await self.load(("norm",), self._trace_norm)
 
     async def step(self, rows: int, adapter: Adapter | None) -> Program:
         """From `drawn` to `logits`, for up to `rows` sequences."""
         capacity = 1 if rows == 1 else self._options.n_parallel
         trace = partial(self._trace_step, capacity, adapter)
-        return await self._load(("step", capacity, adapter), trace)
+        return await self.load(("step", capacity, adapter), trace)
 
     def _decoder(self, adapter: Adapter | None = None) -> Decoder:
         scale = Variable("adapter_scale")
@@ -84,8 +86,10 @@ class Passes:
     def _keep(self, target: Tensor, x: Tensor) -> None:
         store_rows(target, replace(self._counting, rows=x.rows), x)
 
-    def _trace_body(self, capacity: int, adapter: Adapter | None) -> None:
-        layout = Layout.declare(capacity, max_positions=self._n_ctx, decoding=capacity == 1)
+    def trace_body(self, capacity: int, adapter: Adapter | None) -> None:
+        layout = Layout.declare(
+            capacity, max_positions=self._cache.positions, decoding=capacity == 1
+        )
         self._keep(self._hidden, self._decoder(adapter)(layout))
 
     def _trace_head(self, capacity: int) -> None:
@@ -98,14 +102,15 @@ class Passes:
         declare_output(self._decoder().final_norm(used))
 
     def _trace_step(self, capacity: int, adapter: Adapter | None) -> None:
-        layout = Layout.declare(capacity, max_positions=self._n_ctx, decoding=True)
+        layout = Layout.declare(capacity, max_positions=self._cache.positions, decoding=True)
         layout = replace(layout, tokens=replace(self.drawn, rows=layout.tokens.rows))
         decoder = self._decoder(adapter)
         self._keep(self.logits, decoder.logits(decoder(layout)))
 
-    async def _load(
+    async def load(
         self, key: tuple[object, ...], trace_ops: Callable[[], None], *, lends: bool = False
     ) -> Program:
+        """The program of that key, which shares constants and scratch buffers with the others."""
         if key not in self._programs:
             with tracing(self._model.device.adapter) as trace:
                 trace_ops()

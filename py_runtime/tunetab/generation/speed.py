@@ -105,6 +105,7 @@ async def bench(like: "Generator", *, pp: int, tg: int, pl: int, nr: int) -> Ben
     for name, value in {"pp": pp, "tg": tg, "pl": pl, "nr": nr}.items():
         if not isinstance(value, int) or value < 1:
             raise TunetabError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    like.config.require_next_token("decoding speed (`tunetab bench` times its steps)")
     context, model = like.context, like.context.model
     options = msgspec.structs.asdict(context.options) | {"n_ctx": pp + tg, "n_parallel": pl}
     generator = await type(like).create(

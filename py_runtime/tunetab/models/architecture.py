@@ -10,6 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from tunetab.errors import TunetabError
 from tunetab.ops.attention import AttentionHeads
 from tunetab.ops.delta_rule import DeltaHeads
+from tunetab.ops.experts import Experts
+
+# Prompt and canvas pass through the same weights, but for a factor on the output of each layer.
+ENCODER = "model.encoder.language_model"
+SELF_CONDITIONING = "model.self_conditioning"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +27,8 @@ class Rope:
     band: tuple[float, float] | None = None
     original_positions: int = 0
     position_scale: float = 1.0
+    # As in Gemma 4, only this many of the fastest pairs turn. None: all of them.
+    turning_pairs: int | None = None
 
     def overridden(self, theta: float | None, scale: float | None) -> "Rope":
         """A scale replaces the model's own linear one, and comes on top of a band."""
@@ -40,6 +47,8 @@ class Rope:
             turns = plain * self.original_positions / (2 * math.pi)
             kept = np.clip((turns - low) / (high - low), 0, 1)
         scaled = kept * plain + (1 - kept) * plain / self.factor
+        if self.turning_pairs is not None:
+            scaled[self.turning_pairs :] = 0
         return (scaled * self.position_scale).astype(np.float32)
 
 
@@ -50,13 +59,16 @@ class Attention(AttentionHeads):
     qkv_bias: bool = False
     # q_proj also makes a sigmoid gate on the output, held after each head's query.
     output_gate: bool = False
+    value_norm: bool = False  # with no gain
+    # There is no v_proj: the values start from what k_proj gives.
+    keys_as_values: bool = False
 
     def linear_shapes(self, hidden: int) -> dict[str, tuple[int, int]]:
         queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
         return {
             "self_attn.q_proj": (2 * queries if self.output_gate else queries, hidden),
             "self_attn.k_proj": (keys, hidden),
-            "self_attn.v_proj": (keys, hidden),
+            **({} if self.keys_as_values else {"self_attn.v_proj": (keys, hidden)}),
             "self_attn.o_proj": (hidden, queries),
         }
 
@@ -110,6 +122,9 @@ class ModelConfig:
     norm_offset: float = 0.0
     # The output of the mixer and of the MLP is normalised too.
     sandwich_norms: bool = False
+    # They work beside each layer's MLP, as in Gemma 4.
+    experts: Experts | None = None
+    logit_cap: float | None = None
     # Set for a block-diffusion model, which writes this many tokens at a time.
     canvas_length: int | None = None
 
@@ -122,18 +137,24 @@ class ModelConfig:
         return next((mixer for mixer in self.mixers if isinstance(mixer, DeltaNet)), None)
 
     def linear_shapes(self) -> dict[str, tuple[int, int]]:
-        """(outputs, inputs) of every linear module that LoRA can adapt, by module path."""
+        """(outputs, inputs) of every linear module, by module path. Experts are not among them."""
         hidden, inner = self.hidden_size, self.intermediate_size
         mlp = {
-            "mlp.gate_proj": (inner, hidden),
-            "mlp.up_proj": (inner, hidden),
-            "mlp.down_proj": (hidden, inner),
+            "gate_proj": (inner, hidden),
+            "up_proj": (inner, hidden),
+            "down_proj": (hidden, inner),
         }
-        return {
+        feed_forward = {f"mlp.{module}": shape for module, shape in mlp.items()}
+        if self.experts:
+            feed_forward["router.proj"] = (self.experts.count, hidden)
+        shapes = {
             f"model.layers.{layer}.{module}": shape
             for layer, mixer in enumerate(self.mixers)
-            for module, shape in (mixer.linear_shapes(hidden) | mlp).items()
+            for module, shape in (mixer.linear_shapes(hidden) | feed_forward).items()
         }
+        if self.canvas_length:
+            shapes |= {f"{SELF_CONDITIONING}.{module}": shape for module, shape in mlp.items()}
+        return shapes
 
     def linear_groups(self) -> list[list[str]]:
         """The paths of `linear_shapes`, with those that read the same input together."""
@@ -154,12 +175,45 @@ class ModelConfig:
             norms += ["pre_feedforward", "post_feedforward"]
         for layer, mixer in enumerate(self.mixers):
             own = {f"{norm}_layernorm.weight": (self.hidden_size,) for norm in norms}
-            for name, shape in (mixer.other_shapes() | own).items():
+            for name, shape in (mixer.other_shapes() | own | self._expert_shapes()).items():
                 shapes[f"model.layers.{layer}.{name}"] = shape
+        if self.canvas_length:
+            shapes[f"{SELF_CONDITIONING}.pre_norm.weight"] = (self.hidden_size,)
+            for side in ("model", ENCODER):
+                shapes |= {f"{side}.layers.{n}.layer_scalar": (1,) for n in range(self.layers)}
         shapes["model.norm.weight"] = (self.hidden_size,)
         if not self.tied_embeddings:
             shapes["lm_head.weight"] = table
         return shapes
+
+    def _expert_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The experts' matrices are stacked, so that they quantise and stream like any other."""
+        if not self.experts:
+            return {}
+        count, inner, hidden = self.experts.count, self.experts.inner_size, self.hidden_size
+        return {
+            "experts.gate_up_proj": (count * 2 * inner, hidden),
+            "experts.down_proj": (count * hidden, inner),
+            "router.scale": (hidden,),
+            "router.per_expert_scale": (count,),
+            "pre_feedforward_layernorm_2.weight": (hidden,),
+            "post_feedforward_layernorm_1.weight": (hidden,),
+            "post_feedforward_layernorm_2.weight": (hidden,),
+        }
+
+    def require_trainable(self) -> None:
+        if self.canvas_length:
+            raise TunetabError(
+                "DiffusionGemma is a block-diffusion model. Tunetab generates text with it, but "
+                "cannot train it or give it an adapter. Choose another model to train."
+            )
+
+    def require_next_token(self, what: str) -> None:
+        if self.canvas_length:
+            raise TunetabError(
+                f"A block-diffusion model predicts no next token, so it has no {what}. "
+                "canvas_logits and canvas_step give what it predicts."
+            )
 
     def check_token_ids(self, ids: ArrayLike) -> None:
         values = np.asarray(ids)

@@ -66,9 +66,9 @@ class Cache:
                     declare(sequences, mixer.value_heads * mixer.key_size * mixer.value_size),
                 )
 
-    def rows(self, pieces: Sequence[Piece]) -> Rows:
+    def rows(self, pieces: Sequence[Piece], *, causal: bool = True) -> Rows:
         """The layout of one run. Pieces come in increasing order of slot."""
-        return cached_rows(pieces, positions=self.positions, taps=self._taps)
+        return cached_rows(pieces, positions=self.positions, taps=self._taps, causal=causal)
 
     def attention_extents(self, slot: int, length: int) -> list[Binding]:
         """Where the keys and values of a sequence's first positions lie."""
@@ -91,7 +91,7 @@ def _extent(tensor: Tensor, first_row: int, rows: int) -> Binding:
     return tensor.view(first_row * tensor.width, rows).binding
 
 
-def cached_rows(pieces: Sequence[Piece], *, positions: int, taps: int) -> Rows:
+def cached_rows(pieces: Sequence[Piece], *, positions: int, taps: int, causal: bool = True) -> Rows:
     # In plain Python, since decoding asks for a single row, where numpy's overhead would rule.
     tokens: list[int] = []
     places: list[int] = []
@@ -104,7 +104,7 @@ def cached_rows(pieces: Sequence[Piece], *, positions: int, taps: int) -> Rows:
         tokens.extend(ids)
         for position in range(cached, end):
             places += (start + position, slot, position - cached, position)
-            spans += (start, start + position + 1, 0, 0)
+            spans += (start, start + (position + 1 if causal else end), 0, 0)
             history_rows.append(slot * taps + position % taps if position >= end - taps else NO_ROW)
     inputs: dict[str, NDArray[np.integer]] = {
         "tokens": np.array(tokens, np.uint32),

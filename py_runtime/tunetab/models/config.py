@@ -1,20 +1,30 @@
 """Reads a Hugging Face config.json into the decoder's settings, as transformers would read it."""
 
-from typing import Annotated, Any, NoReturn
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.models.architecture import Attention, DeltaNet, Rope
 from tunetab.models.architecture import ModelConfig as ModelConfig  # noqa: PLC0414
-from tunetab.ops.attention import MAX_HEAD_SIZE
-
-Size = Annotated[int, msgspec.Meta(gt=0)]
-Positive = Annotated[float, msgspec.Meta(gt=0)]
+from tunetab.models.published import (
+    Published,
+    PublishedDiffusion,
+    PublishedLayer,
+    PublishedRope,
+    refuse,
+    require_multiple,
+)
+from tunetab.ops.attention import MAX_CACHED_HEAD_SIZE, MAX_HEAD_SIZE
+from tunetab.ops.canvas import LARGEST_VOCABULARY
+from tunetab.ops.experts import MOST_EXPERTS, Experts
 
 _FULL, _SLIDING, _LINEAR = "full_attention", "sliding_attention", "linear_attention"
+_DIFFUSION = "diffusion_gemma_text"
+_GEMMAS = ("gemma3_text", _DIFFUSION)
 
-# For each family, the defaults of transformers that differ from `_Published`'s.
+# For each family, the defaults of transformers that differ from `Published`'s.
 _FAMILIES: dict[str, dict[str, Any]] = {
     "llama": {"max_position_embeddings": 2048},
     "qwen2": {"num_key_value_heads": 32},
@@ -29,9 +39,19 @@ _FAMILIES: dict[str, dict[str, Any]] = {
         "tie_word_embeddings": True,
         "rope_theta": 1e6,
     },
+    _DIFFUSION: {
+        "vocab_size": 262144,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "max_position_embeddings": 131072,
+        "tie_word_embeddings": True,
+        "sliding_window": 512,
+    },
 }
 # Classes that also see images. We run their text model.
-_MULTIMODAL = {"qwen3_5": "qwen3_5_text", "gemma3": "gemma3_text"}
+_MULTIMODAL = {"qwen3_5": "qwen3_5_text", "gemma3": "gemma3_text", "diffusion_gemma": _DIFFUSION}
+_OUTER_KEYS = ("tie_word_embeddings", "quantization_config", "canvas_length")
 
 # Keys that change the arithmetic unless they are absent, null or one of these.
 _ONLY: dict[str, tuple[object, ...]] = {
@@ -46,56 +66,15 @@ _ONLY: dict[str, tuple[object, ...]] = {
     "attn_output_gate": (True,),
     "per_layer_config": ({},),
 }
-
-
-class _Published(msgspec.Struct, kw_only=True):
-    model_type: str
-    vocab_size: Size
-    hidden_size: Size
-    intermediate_size: Size
-    num_hidden_layers: Annotated[int, msgspec.Meta(gt=0, le=1024)]
-    num_attention_heads: Size
-    num_key_value_heads: Size | None = None
-    head_dim: Size | None = None
-    max_position_embeddings: Size = 32768
-    rms_norm_eps: Positive = 1e-6
-    tie_word_embeddings: bool = False
-    hidden_act: str = "silu"
-    layer_types: list[str] | None = None
-    rope_parameters: dict[str, Any] | None = None
-    # Before `rope_parameters`, these said the same.
-    rope_theta: Positive = 10000.0
-    rope_scaling: dict[str, Any] | None = None
-    partial_rotary_factor: Positive = 1.0
-    # Qwen2 and Qwen3.
-    use_sliding_window: bool = False
-    sliding_window: Size | None = 4096
-    max_window_layers: int = 28
-    # Qwen3.5.
-    full_attention_interval: Size = 4
-    linear_num_key_heads: Size = 16
-    linear_num_value_heads: Size = 32
-    linear_key_head_dim: Size = 128
-    linear_value_head_dim: Size = 128
-    linear_conv_kernel_dim: Annotated[int, msgspec.Meta(gt=0, le=8)] = 4
-    # Gemma 3.
-    hidden_activation: str = "gelu_pytorch_tanh"
-    query_pre_attn_scalar: Positive = 256
-    sliding_window_pattern: Size = 6
-    rope_local_base_freq: Positive = 10000.0
-
-
-class _PublishedRope(msgspec.Struct, kw_only=True):
-    rope_theta: Positive
-    partial_rotary_factor: Positive
-    factor: Positive = 1.0
-    low_freq_factor: Positive = 1.0
-    high_freq_factor: Positive = 4.0
-    original_max_position_embeddings: Size
-
-
-def _refuse(key: str, value: object, reason: str = "which is not supported") -> NoReturn:
-    raise TunetabError(f"The model's config.json sets {key} to {value!r}, {reason}.")
+_ONLY_IN_DIFFUSION = {
+    key: allowed
+    for key, allowed in _ONLY.items()
+    if key not in PublishedDiffusion.__struct_fields__
+} | {"use_bidirectional_attention": ("vision",), "tie_word_embeddings": (True,)}
+_DIFFUSION_ROPES = {
+    _SLIDING: {"rope_theta": 1e4},
+    _FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
+}
 
 
 def text_config(published: dict[str, Any]) -> dict[str, Any]:
@@ -103,9 +82,7 @@ def text_config(published: dict[str, Any]) -> dict[str, Any]:
     model_type, nested = published.get("model_type"), published.get("text_config")
     if not isinstance(model_type, str) or model_type not in _MULTIMODAL:
         return published
-    outer = {
-        k: published[k] for k in ("tie_word_embeddings", "quantization_config") if k in published
-    }
+    outer = {key: published[key] for key in _OUTER_KEYS if key in published}
     text = nested if isinstance(nested, dict) else {}
     return text | outer | {"model_type": _MULTIMODAL[model_type]}
 
@@ -119,22 +96,24 @@ def read_config(published: dict[str, Any]) -> ModelConfig:
             f"The architecture {model_type!r} is not supported. Tunetab runs "
             f"{', '.join(sorted([*_FAMILIES, *_MULTIMODAL]))}."
         )
-    for key, allowed in _ONLY.items():
+    for key, allowed in (_ONLY_IN_DIFFUSION if model_type == _DIFFUSION else _ONLY).items():
         if text.get(key) is not None and text[key] not in allowed:
-            _refuse(key, text[key])
+            refuse(key, text[key])
     try:
-        return _settings(msgspec.convert(_FAMILIES[model_type] | text, _Published))
+        if model_type == _DIFFUSION:
+            return _diffusion(msgspec.convert(_FAMILIES[model_type] | text, PublishedDiffusion))
+        return _settings(msgspec.convert(_FAMILIES[model_type] | text, Published))
     except msgspec.ValidationError as error:
         raise TunetabError(f"The model's config.json cannot be used: {error}") from error
 
 
-def _settings(given: _Published) -> ModelConfig:
-    gemma = given.model_type == "gemma3_text"
+def _settings(given: Published) -> ModelConfig:
+    gemma = given.model_type in _GEMMAS
     key, allowed = ("hidden_activation", "gelu_pytorch_tanh") if gemma else ("hidden_act", "silu")
     if getattr(given, key) != allowed:
-        _refuse(key, getattr(given, key))
-    _require_multiple("hidden_size", given.hidden_size, 4)
-    _require_multiple("intermediate_size", given.intermediate_size, 4)
+        refuse(key, getattr(given, key))
+    require_multiple("hidden_size", given.hidden_size, 4)
+    require_multiple("intermediate_size", given.intermediate_size, 4)
     types = _layer_types(given)
     mixers = {
         kind: _delta_net(given) if kind == _LINEAR else _attention(given, kind) for kind in types
@@ -155,18 +134,48 @@ def _settings(given: _Published) -> ModelConfig:
     )
 
 
-def _require_multiple(key: str, value: int, multiple: int, most: int | None = None) -> None:
-    if value % multiple:
-        _refuse(key, value, f"and only multiples of {multiple} are supported")
-    if most is not None and value > most:
-        _refuse(key, value, f"and at most {most} is supported")
+def _diffusion(given: PublishedDiffusion) -> ModelConfig:
+    require_multiple("vocab_size", given.vocab_size, 1, LARGEST_VOCABULARY)
+    require_multiple("num_experts", given.num_experts, 1, MOST_EXPERTS)
+    require_multiple("top_k_experts", given.top_k_experts, 1, given.num_experts)
+    require_multiple("moe_intermediate_size", given.moe_intermediate_size, 4)
+    given.rope_parameters = given.rope_parameters or _DIFFUSION_ROPES
+    # transformers makes the last layer one of full attention, whatever the list says.
+    types = given.layer_types = [*_layer_types(given)[:-1], _FULL]
+    if given.per_layer_config is msgspec.UNSET:
+        full = PublishedLayer(
+            head_dim=given.global_head_dim, num_key_value_heads=given.num_global_key_value_heads
+        )
+        changes = {layer: full for layer, kind in enumerate(types) if kind == _FULL}
+    else:
+        listed = given.per_layer_config or {}
+        for key in [key for key in listed if not key.isdecimal() or int(key) >= len(types)]:
+            refuse("per_layer_config", key, "which is not the number of a layer")
+        changes = {int(key): layer for key, layer in listed.items()}
+
+    def mixer(kind: str, own: PublishedLayer) -> Attention:
+        sizes = {key: size for key, size in msgspec.structs.asdict(own).items() if size}
+        attention = _attention(msgspec.structs.replace(given, **sizes), kind)
+        return replace(attention, scale=1.0, value_norm=True, keys_as_values=kind == _FULL)
+
+    return replace(
+        _settings(given),
+        mixers=tuple(mixer(kind, changes.get(n, PublishedLayer())) for n, kind in enumerate(types)),
+        experts=Experts(
+            count=given.num_experts,
+            active=given.top_k_experts,
+            inner_size=given.moe_intermediate_size,
+        ),
+        logit_cap=given.final_logit_softcapping,
+        canvas_length=given.canvas_length,
+    )
 
 
-def _layer_types(given: _Published) -> list[str]:
+def _layer_types(given: Published) -> list[str]:
     layers = range(given.num_hidden_layers)
     if given.model_type == "qwen3_5_text":
         other, full = _LINEAR, [(i + 1) % given.full_attention_interval == 0 for i in layers]
-    elif given.model_type == "gemma3_text":
+    elif given.model_type in _GEMMAS:
         other, full = _SLIDING, [(i + 1) % given.sliding_window_pattern == 0 for i in layers]
     elif given.model_type != "llama" and given.use_sliding_window and given.sliding_window:
         other, full = _SLIDING, [i < given.max_window_layers for i in layers]
@@ -174,21 +183,22 @@ def _layer_types(given: _Published) -> list[str]:
         other, full = _FULL, [True for _ in layers]
     types = given.layer_types or [_FULL if is_full else other for is_full in full]
     if len(types) != len(layers):
-        _refuse("layer_types", f"{len(types)} layers", f"but num_hidden_layers is {len(layers)}")
+        refuse("layer_types", f"{len(types)} layers", f"but num_hidden_layers is {len(layers)}")
     for kind in set(types) - {_FULL, other}:
-        _refuse("layer_types", kind)
+        refuse("layer_types", kind)
     return types
 
 
-def _attention(given: _Published, kind: str) -> Attention:
+def _attention(given: Published, kind: str) -> Attention:
     family = given.model_type
     heads = given.num_attention_heads
     kv_heads = given.num_key_value_heads or heads
     head_size = given.head_dim or given.hidden_size // heads
-    _require_multiple("head_dim", head_size, 8, MAX_HEAD_SIZE)
-    _require_multiple("num_attention_heads", heads, kv_heads)
+    widest = MAX_CACHED_HEAD_SIZE if family == _DIFFUSION else MAX_HEAD_SIZE
+    require_multiple("head_dim", head_size, 8, widest)
+    require_multiple("num_attention_heads", heads, kv_heads)
     if kind == _SLIDING and not given.sliding_window:
-        _refuse("sliding_window", None, "though some layers slide")
+        refuse("sliding_window", None, "though some layers slide")
     return Attention(
         heads=heads,
         kv_heads=kv_heads,
@@ -202,10 +212,10 @@ def _attention(given: _Published, kind: str) -> Attention:
     )
 
 
-def _rope(given: _Published, kind: str, head_size: int) -> Rope:
+def _rope(given: Published, kind: str, head_size: int) -> Rope:
     parameters, scaling = given.rope_parameters or {}, given.rope_scaling or {}
     theta = given.rope_theta
-    if given.model_type == "gemma3_text":
+    if given.model_type in _GEMMAS:
         parameters = msgspec.convert(parameters.get(kind) or {}, dict[str, Any])
         if kind == _SLIDING:
             theta, scaling = given.rope_local_base_freq, {}
@@ -216,14 +226,19 @@ def _rope(given: _Published, kind: str, head_size: int) -> Rope:
     }
     merged = defaults | parameters | scaling
     rope_type = merged.get("rope_type", merged.get("type", "default"))
-    if rope_type not in ("default", "linear", "llama3"):
-        _refuse("rope_type", rope_type)
-    rope = msgspec.convert(merged, _PublishedRope)
+    proportional = rope_type == "proportional" and given.model_type == _DIFFUSION
+    if rope_type not in ("default", "linear", "llama3") and not proportional:
+        refuse("rope_type", rope_type)
+    rope = msgspec.convert(merged, PublishedRope)
     size = int(head_size * rope.partial_rotary_factor)
+    if proportional and size <= head_size:
+        return Rope(
+            theta=rope.rope_theta, size=head_size, factor=rope.factor, turning_pairs=size // 2
+        )
     if size != head_size and (given.model_type != "qwen3_5_text" or size % 2 or size > head_size):
-        _refuse("partial_rotary_factor", rope.partial_rotary_factor)
+        refuse("partial_rotary_factor", rope.partial_rotary_factor)
     if rope.low_freq_factor >= rope.high_freq_factor:
-        _refuse("low_freq_factor", rope.low_freq_factor, "which is not below high_freq_factor")
+        refuse("low_freq_factor", rope.low_freq_factor, "which is not below high_freq_factor")
     return Rope(
         theta=rope.rope_theta,
         size=size,
@@ -233,10 +248,10 @@ def _rope(given: _Published, kind: str, head_size: int) -> Rope:
     )
 
 
-def _delta_net(given: _Published) -> DeltaNet:
-    _require_multiple("linear_key_head_dim", given.linear_key_head_dim, 4, MAX_HEAD_SIZE)
-    _require_multiple("linear_value_head_dim", given.linear_value_head_dim, 4, MAX_HEAD_SIZE)
-    _require_multiple(
+def _delta_net(given: Published) -> DeltaNet:
+    require_multiple("linear_key_head_dim", given.linear_key_head_dim, 4, MAX_HEAD_SIZE)
+    require_multiple("linear_value_head_dim", given.linear_value_head_dim, 4, MAX_HEAD_SIZE)
+    require_multiple(
         "linear_num_value_heads", given.linear_num_value_heads, given.linear_num_key_heads
     )
     return DeltaNet(

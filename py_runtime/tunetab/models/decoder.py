@@ -1,14 +1,16 @@
 """The one forward pass, for every family and for training, prefill and decoding."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
+
+import numpy as np
 
 from tunetab.graph.autograd import recomputed
 from tunetab.graph.tensor import Tensor
 from tunetab.graph.trace import Scalar, declare_constant
-from tunetab.models.architecture import Attention, DeltaNet, Rope
+from tunetab.models.architecture import ENCODER, SELF_CONDITIONING, Attention, DeltaNet, Rope
 from tunetab.models.cache import Cache
 from tunetab.models.layout import Layout
 from tunetab.models.lora import Adapter
@@ -18,12 +20,15 @@ from tunetab.ops.blocks import pick_blocks
 from tunetab.ops.convolution import causal_convolution
 from tunetab.ops.delta_rule import delta_rule, delta_step
 from tunetab.ops.dropout import Dropout
+from tunetab.ops.experts import Experts, ExpertWeights, mixture_of_experts
 from tunetab.ops.gated import gated
 from tunetab.ops.kv_cache import store_key_values
 from tunetab.ops.linear import Layer, Lora, linear
 from tunetab.ops.norm import rms_norm
+from tunetab.ops.product import product
 from tunetab.ops.rope import rope, rope_angles
 from tunetab.ops.rows import look_up, store_rows
+from tunetab.ops.scaling import scaled
 from tunetab.ops.vocabulary import logits_of
 
 
@@ -43,11 +48,17 @@ class Decoder:
     # Called while tracing, with each linear module's "<path>.input" and each layer's output.
     observe: Callable[[str, Tensor], object] = lambda name, tensor: None
 
-    def __call__(self, layout: Layout) -> Tensor:
-        """The residual stream after the last block, before `final_norm`."""
+    def __call__(self, layout: Layout, self_conditioning: Tensor | None = None) -> Tensor:
+        """The residual stream after the last block, before `final_norm`.
+
+        A canvas takes `self_conditioning`: each position's mean embedding under the last step's
+        prediction, or zeros.
+        """
         config = self.model.config
         blocks = _Blocks(self, layout)
         x = look_up(self.model.embedding, layout.tokens, scale=config.embedding_scale)
+        if self_conditioning is not None:
+            x = blocks.conditioned(x, self_conditioning)
         for layer in range(config.layers):
             block = partial(blocks.block, layer)
             x = recomputed(block, x) if layer < self.recomputed_blocks else block(x)
@@ -90,6 +101,12 @@ class _Blocks:
     decoder: Decoder
     layout: Layout
     angles: dict[Rope, Tensor] = field(default_factory=dict)
+    ones: dict[int, Tensor] = field(default_factory=dict)
+
+    def conditioned(self, x: Tensor, signal: Tensor) -> Tensor:
+        inner = self._mlp_inner(SELF_CONDITIONING, f"{SELF_CONDITIONING}.pre_norm", signal)
+        (y,) = self.decoder.linear([f"{SELF_CONDITIONING}.down_proj"], inner, [x])
+        return self._norm_without_gain(y, y.width)
 
     def block(self, layer: int, x: Tensor) -> Tensor:
         decoder, config = self.decoder, self.decoder.model.config
@@ -107,16 +124,52 @@ class _Blocks:
         else:
             x = add(x, "linear_attn.out_proj", self._recur(layer, mixer, normed), "post_attention")
         before_mlp = "pre_feedforward" if config.sandwich_norms else "post_attention"
-        normed = decoder.norm(f"{path}.{before_mlp}_layernorm", x)
-        gate, up = decoder.linear([f"{path}.mlp.gate_proj", f"{path}.mlp.up_proj"], normed)
-        return add(x, "mlp.down_proj", gated(gate, up, config.activation), "post_feedforward")
+        inner = self._mlp_inner(f"{path}.mlp", f"{path}.{before_mlp}_layernorm", x)
+        if not config.experts:
+            return add(x, "mlp.down_proj", inner, "post_feedforward")
+
+        norm = f"{path}.post_feedforward_layernorm"
+        y = decoder.norm(f"{norm}_1", *decoder.linear([f"{path}.mlp.down_proj"], inner))
+        y = decoder.norm(f"{norm}_2", self._consult(path, config.experts, x), residual=y)
+        side = "model" if self.layout.canvas else ENCODER
+        factor = decoder.model.tensor(f"{side}.layers.{layer}.layer_scalar")
+        return scaled(decoder.norm(norm, y, residual=x), factor)
+
+    def _mlp_inner(self, mlp: str, norm: str, x: Tensor) -> Tensor:
+        decoder = self.decoder
+        gate, up = decoder.linear([f"{mlp}.gate_proj", f"{mlp}.up_proj"], decoder.norm(norm, x))
+        return gated(gate, up, decoder.model.config.activation)
+
+    def _consult(self, path: str, experts: Experts, x: Tensor) -> Tensor:
+        model, config = self.decoder.model, self.decoder.model.config
+        routed = rms_norm(x, model.tensor(f"{path}.router.scale"), eps=config.norm_eps)
+        router = model.tensor(f"{path}.router.proj.weight")
+        scores = product(routed, router, transposed=True, scale=config.hidden_size**-0.5)
+        weights = ExpertWeights(
+            model.table(f"{path}.experts.gate_up_proj"),
+            model.table(f"{path}.experts.down_proj"),
+            model.tensor(f"{path}.router.per_expert_scale"),
+        )
+        normed = self.decoder.norm(f"{path}.pre_feedforward_layernorm_2", x)
+        return mixture_of_experts(normed, scores, weights, experts, config.activation)
+
+    def _norm_without_gain(self, x: Tensor, size: int) -> Tensor:
+        if size not in self.ones:
+            self.ones[size] = declare_constant(np.ones((1, size), np.float32))
+        return rms_norm(x, self.ones[size], eps=self.decoder.model.config.norm_eps)
 
     def _attend(self, layer: int, mixer: Attention, x: Tensor) -> Tensor:
         decoder, layout, size = self.decoder, self.layout, mixer.head_size
         path = f"model.layers.{layer}.self_attn"
-        group = [f"{path}.{name}_proj" for name in "qkv"]
+        group = [f"{path}.{name}_proj" for name in ("qk" if mixer.keys_as_values else "qkv")]
         biases = [decoder.model.tensor(f"{module}.bias") for module in group if mixer.qkv_bias]
-        q, k, v = decoder.linear(group, x, biases)
+        projected = decoder.linear(group, x, biases)
+        q, k, v = projected[0], projected[1], projected[-1]
+        if mixer.value_norm:
+            v = self._norm_without_gain(v, size)
+        if layout.canvas and mixer.window:
+            # The window does not slide over a canvas: all of it sees what its first row would.
+            mixer = replace(mixer, window=mixer.window - 1 + x.rows.capacity)
         gate = None
         if mixer.output_gate:
             q, gate = (pick_blocks(q, range(i, 2 * mixer.heads, 2), size=size) for i in (0, 1))

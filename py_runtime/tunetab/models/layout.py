@@ -25,11 +25,15 @@ class Layout:
     max_positions: int
     # Every sequence has a single row.
     decoding: bool
+    # The rows are a block-diffusion model's canvas, and all see each other.
+    canvas: bool
 
     @classmethod
-    def declare(cls, capacity: int, *, max_positions: int, decoding: bool = False) -> "Layout":
+    def declare(
+        cls, capacity: int, *, max_positions: int, decoding: bool = False, canvas: bool = False
+    ) -> "Layout":
         """Program inputs, which `packed_rows` or `Cache.rows` fill."""
-        rows = Count(capacity, "rows")
+        rows = Count(capacity) if canvas else Count(capacity, "rows")
         return cls(
             declare_input("tokens", rows, 1, "u32"),
             declare_input("places", rows, 4, "u32"),
@@ -38,6 +42,7 @@ class Layout:
             declare_input("history_rows", rows, 1, "u32"),
             max_positions,
             decoding,
+            canvas,
         )
 
 

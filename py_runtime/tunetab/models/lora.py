@@ -21,6 +21,7 @@ def target_shapes(
     config: ModelConfig, modules: Collection[str] | None, layers: Collection[int] | None
 ) -> dict[str, tuple[int, int]]:
     """The outputs and inputs of each linear module that an adapter is to cover, by path."""
+    config.require_trainable()
     places = {path: layer_and_module(path) for path in config.linear_shapes()}
     known = list(dict.fromkeys(module for _, module in places.values()))
     for module in modules or ():
@@ -61,6 +62,7 @@ def initial_lora(
 
 
 def check_lora(config: ModelConfig, weights: LoraWeights) -> None:
+    config.require_trainable()
     shapes = config.linear_shapes()
     for path, (a, b) in weights.pairs.items():
         if path not in shapes:

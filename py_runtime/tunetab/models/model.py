@@ -39,7 +39,9 @@ class Model:
             if len(shape) != 2 and entry.dtype != "f32":
                 raise TunetabError(f"{self.name}: {name} should be f32, and is {entry.dtype}.")
             if name in (_EMBEDDING, _HEAD):
-                self._tables[name] = self._declare_table(entry)
+                self._tables[name] = self._declare_table(entry, step=TABLE_STEP)
+            elif ".experts." in name and (experts := self.config.experts):
+                self._tables[name] = self._declare_table(entry, step=shape[0] // experts.count)
             elif len(shape) != 2:
                 self._keep(name, self.memory.declare(1, math.prod(shape)))
         for group in self.config.linear_groups():
@@ -70,10 +72,11 @@ class Model:
         for name, start, count in zip(names, starts, rows, strict=False):
             self._keep(name, whole.view(start, count, width))
 
-    def _declare_table(self, entry: TensorEntry) -> Table:
+    def _declare_table(self, entry: TensorEntry, *, step: int) -> Table:
+        """In parts that fit a binding, cut at multiples of `step` rows."""
         rows, width = entry.shape
         row_size = packed_size(entry.dtype, width)
-        most = self.device.adapter.limits.binding_bytes // row_size // TABLE_STEP * TABLE_STEP
+        most = max(1, self.device.adapter.limits.binding_bytes // row_size // step) * step
         parts = []
         for first in range(0, rows, most):
             count = min(most, rows - first)
@@ -83,6 +86,9 @@ class Model:
 
     def tensor(self, name: str) -> Tensor:
         return self._tables[name].parts[0]
+
+    def table(self, name: str) -> Table:
+        return self._tables[name]
 
     def input_order(self, module: str) -> tuple[int, ...] | None:
         """For a weight whose columns are stored in another order: see `TensorEntry`."""

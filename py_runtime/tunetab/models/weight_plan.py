@@ -20,8 +20,9 @@ SMALL_MODEL_PARAMETERS = 400_000_000
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 # For rows that a type's blocks do not divide.
 _FALLBACKS: dict[WeightType, WeightType] = {"q4_k": "q5_0"}
-# DeltaNet's gates: a few rows each, whose errors compound along the whole sequence.
-_SENSITIVE = (".in_proj_a.weight", ".in_proj_b.weight")
+# DeltaNet's gates: a few rows each, whose errors compound along the whole sequence. And
+# routers, where a small error picks another expert.
+_SENSITIVE = (".in_proj_a.weight", ".in_proj_b.weight", ".router.proj.weight")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,8 @@ from tunetab.ops.kv_cache import CachedHeads, KeyValues
 from tunetab.ops.quads import quad_count, quad_grid
 
 MAX_HEAD_SIZE = 256
+# With no backward pass, a thread has the registers for more.
+MAX_CACHED_HEAD_SIZE = 512
 _TILE = 64
 _NO_WINDOW = 1 << 31
 # Only for sizing submissions: the fewest keys that we expect a query to meet.
@@ -38,7 +40,8 @@ class _Operands:
 
     def __post_init__(self) -> None:
         heads = self.heads
-        if heads.head_size % 4 or heads.head_size > MAX_HEAD_SIZE or heads.heads % heads.kv_heads:
+        too_wide = heads.head_size > MAX_CACHED_HEAD_SIZE
+        if heads.head_size % 4 or too_wide or heads.heads % heads.kv_heads:
             raise ValueError(f"unsupported heads: {heads}")
         require_shape("the queries", self.q, self.spans.rows, heads.heads * heads.head_size)
 

@@ -145,7 +145,12 @@ def _choose_variant(
         constants = {name.upper(): value for name, value in vars(unit).items()}
         return Variant("matrix", constants, unit.rows, unit.columns)
     tile = tuning.product_tile(rows, depth, columns, transposed=transposed)
-    constants = {
+    return tile_variant(tile, depth, transposed=transposed)
+
+
+def tile_variant(tile: tuning.ProductTile, depth: int, *, transposed: bool) -> Variant:
+    constants: tuning.Constants = {
+        "GROUPED_BY": "",
         "THREADS_X": tile.threads_x,
         "THREADS_Y": tile.threads_y,
         "COLUMN_QUADS": tile.column_quads,

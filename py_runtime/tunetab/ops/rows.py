@@ -19,7 +19,8 @@ TABLE_STEP = 256
 class Table:
     """[rows, width] in parts that each fit a binding.
 
-    All but the last have a multiple of TABLE_STEP rows; zeros pad the last to a multiple of 4.
+    All but the last have a multiple of TABLE_STEP rows, or whole experts; zeros pad the last to a
+    multiple of 4.
     """
 
     parts: Sequence[Tensor]

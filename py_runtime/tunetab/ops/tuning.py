@@ -106,6 +106,11 @@ def product_tile(rows: int, depth: int, columns: int, *, transposed: bool) -> Pr
     return _SMALL_TILE if enough and not transposed else _MEDIUM_TILE
 
 
+def expert_tile() -> ProductTile:
+    """The lowest that the kernels take: a canvas of 256 gives each of 128 experts about 16 rows."""
+    return ProductTile(8, 8, 1, 1, 8) if uses_barriers() else ProductTile(8, 1, 1, 1)
+
+
 @dataclass(frozen=True)
 class MatrixTile:
     """Subgroups, and the fragments that each one holds (wgsl/product/matrix.wgsl)."""

@@ -1,9 +1,9 @@
 """The projection onto the vocabulary: log-probabilities for training, logits for decoding."""
 
-from tunetab.gpu.device import MAX_WORKGROUPS
+from tunetab.gpu.device import MAX_WORKGROUPS, AdapterInfo
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.autograd import Gradients, differentiating, record
-from tunetab.graph.tensor import Tensor, new_like, new_tensor, require_shape, round_up
+from tunetab.graph.tensor import Count, Tensor, new_like, new_tensor, require_shape, round_up
 from tunetab.graph.trace import current_adapter, launch
 from tunetab.ops import tuning
 from tunetab.ops.product import Columns, product
@@ -13,6 +13,12 @@ from tunetab.ops.rows import TABLE_STEP, Table, look_up
 # A chunk of logits is at most this wide, and this large.
 _CHUNK_COLUMNS = 8192
 _CHUNK_BYTES = 64 << 20
+
+
+def chunk_columns(rows: Count, adapter: AdapterInfo, most: int = _CHUNK_COLUMNS) -> int:
+    most_bytes = min(_CHUNK_BYTES, adapter.limits.binding_bytes)
+    fitting = most_bytes // (4 * rows.capacity) // TABLE_STEP * TABLE_STEP
+    return max(TABLE_STEP, min(most, fitting))
 
 
 def target_log_probs(
@@ -26,9 +32,7 @@ def target_log_probs(
     """
     rows = hidden.rows
     require_shape("the targets", targets, rows, 1)
-    most_bytes = min(_CHUNK_BYTES, current_adapter().limits.binding_bytes)
-    fitting = most_bytes // (4 * rows.capacity) // TABLE_STEP * TABLE_STEP
-    chunk = max(TABLE_STEP, min(chunk, fitting))
+    chunk = chunk_columns(rows, current_adapter(), chunk)
     lanes = tuning.row_lanes(chunk)
     running = new_tensor(rows, 4)
     expected = new_like(hidden) if differentiating(hidden) else None

@@ -45,6 +45,7 @@ class ChatFormat:
             raise TunetabError("The model has no tokenizer.json.")
         tokenizer = self.tokenizer = Tokenizer(files["tokenizer.json"])
         settings = read_chat_settings(files, config=config, tokenizer=tokenizer)
+        self.generation_config = files.get("generation_config.json", b"{}")
         eos = tokenizer.decode(settings.eos_ids[:1])
         self.format_note: str | None = None  # says so when the format is not the model's own
         named_tokens = self._named_tokens = settings.named_tokens

@@ -16,6 +16,7 @@ from tunetab.gpu.device import Device
 from tunetab.models.config import ModelConfig
 from tunetab.models.lora import check_lora
 from tunetab.models.model import Model, load_model
+from tunetab.models.room import require_room
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, read_dataset
 from tunetab.training.job import Process
@@ -148,6 +149,12 @@ def open_with_weights(name_or_path: str, quantization: Quantization) -> StoredMo
         )
 
 
+async def require_room_for(device: Device, name_or_path: str, quantization: Quantization) -> None:
+    """From the config alone, so before the long download."""
+    origin = locate(name_or_path)
+    await require_room(device, origin.name, ModelStore().plan(origin, quantization).size)
+
+
 @asynccontextmanager
 async def native_device(*, baseline: bool = False) -> AsyncIterator[Device]:
     # Imported here so that `data` runs where wgpu's library does not load.
@@ -165,6 +172,7 @@ async def loaded_model(name_or_path: str, quantization: Quantization) -> AsyncIt
     async with native_device() as device:
         slow = " (a software adapter, so this will be slow)" if device.adapter.software else ""
         tell(f"Device: {device.adapter.name}{slow}")
+        await require_room_for(device, name_or_path, quantization)
         source = open_with_weights(name_or_path, quantization)
         with Progress("Loading the model") as progress:
             model = await load_model(device, source, on_progress=progress)

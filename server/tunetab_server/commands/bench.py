@@ -8,12 +8,14 @@ from typing import get_args
 
 import msgspec
 
+from tunetab.benchmark.diffusion import DiffusionSpeed
 from tunetab.benchmark.generation import GenerationSpeed
 from tunetab.benchmark.profile import KernelTime
 from tunetab.benchmark.run import Report, Request, Task, read_workload, run_benchmark
 from tunetab.benchmark.shapes import SHAPES
 from tunetab.benchmark.training import TrainingSpeed
 from tunetab.formats.manifest import ModelSource
+from tunetab.formats.quantization.settings import Quantization
 from tunetab.gpu.device import describe_bytes
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import plan_weights
@@ -26,7 +28,9 @@ HELP = "measure training or generation speed on this machine's GPU"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--task", choices=get_args(Task), default="train", help="what to time (default: train)"
+        "--task",
+        choices=get_args(Task),
+        help="what to time (default: train, if the model can be trained)",
     )
     subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--model", metavar="M", help=inputs.MODEL_HELP)
@@ -53,25 +57,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings = inputs.read_assignments(args.assignments)
+    quantization = inputs.read_quantize_options(args)
+    published = SHAPES[args.shape]
+    if args.model:
+        published = inputs.open_without_weights(args.model).manifest.config
+    config = read_config(published)
     request = Request(
         name=args.shape,
-        config=SHAPES[args.shape],
-        task=args.task,
+        config=published,
+        task=args.task or ("generate" if config.canvas_length else "train"),
         settings=settings,
         profile=args.profile,
     )
     read_workload(request, software=False)  # refuses a bad setting before any long wait
-    quantization = inputs.read_quantize_options(args)
     source = None
     if args.model:
+        if not args.browser:
+            asyncio.run(_require_room(args.model, quantization))
         source = inputs.open_with_weights(args.model, quantization)
         manifest = source.manifest
         types = {name: entry.dtype for name, entry in manifest.tensors.items()}
-        request = msgspec.structs.replace(
-            request, name=manifest.name, config=manifest.config, types=types
-        )
+        request = msgspec.structs.replace(request, name=manifest.name, types=types)
     else:
-        plan = plan_weights(read_config(request.config), quantization)
+        plan = plan_weights(config, quantization)
         request = msgspec.structs.replace(request, types=plan.quantized)
 
     tell(f"Measuring {request.name}...")
@@ -82,6 +90,11 @@ def run(args: argparse.Namespace) -> None:
     else:
         report = asyncio.run(_run_natively(request, source, baseline=args.baseline))
     print(msgspec.json.encode(report).decode() if args.json else _describe(report))
+
+
+async def _require_room(name_or_path: str, quantization: Quantization) -> None:
+    async with inputs.native_device() as device:
+        await inputs.require_room_for(device, name_or_path, quantization)
 
 
 async def _run_natively(request: Request, source: ModelSource | None, *, baseline: bool) -> Report:
@@ -97,6 +110,8 @@ def _describe(report: Report) -> str:
         lines += _describe_training(report.training, load_seconds=report.load_seconds)
     if report.generation:
         lines += _describe_generation(report.generation)
+    if report.diffusion:
+        lines += _describe_diffusion(report.diffusion)
     return "\n".join(lines)
 
 
@@ -137,6 +152,22 @@ def _describe_generation(generation: GenerationSpeed) -> Iterator[str]:
         count, seconds = sum(k.dispatches for k in kernels), sum(k.seconds for k in kernels)
         yield f"One {name}: {count} dispatches, {seconds * 1e3:.2f} ms"
         yield from _describe_kernels(kernels)
+
+
+def _describe_diffusion(diffusion: DiffusionSpeed) -> Iterator[str]:
+    workload, step, prefill = (
+        diffusion.workload,
+        diffusion.step_ms,
+        diffusion.prefill_tokens_per_second,
+    )
+    yield (
+        f"Block diffusion, {workload.steps} steps over a canvas of {diffusion.canvas_length} after "
+        f"{workload.prompt_length} prompt tokens, {workload.cache_type} cache, in "
+        f"{describe_bytes(diffusion.gpu_bytes)}; mean and deviation of {workload.repeats}"
+    )
+    yield f"  a canvas step: {step.mean:,.1f} +- {step.deviation:,.1f} ms"
+    yield f"  prefill: {prefill.mean:,.1f} +- {prefill.deviation:,.1f} tokens/s"
+    yield from _describe_kernels(diffusion.kernels)
 
 
 def _describe_kernels(kernels: list[KernelTime]) -> Iterator[str]:

@@ -3,7 +3,8 @@
 import argparse
 import asyncio
 import json
-from contextlib import aclosing
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, aclosing
 from pathlib import Path
 from typing import get_args
 
@@ -13,8 +14,10 @@ from tunetab.errors import TunetabError
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.settings import with_settings
 from tunetab.generation.adapters import read_gguf_adapter
-from tunetab.generation.completion import CompletionParams, CompletionResult, Piece
+from tunetab.generation.answer import Event
+from tunetab.generation.completion import Canvas, CompletionParams, CompletionResult, Piece
 from tunetab.generation.context import check_scale
+from tunetab.generation.diffusion.params import check_params
 from tunetab.generation.generator import Generator
 from tunetab.generation.options import DEFAULT_CONTEXT
 from tunetab.generation.prompts import prompt_ids
@@ -28,7 +31,7 @@ from tunetab.text.chat import ChatFormat
 from tunetab_server.commands import _inputs as inputs
 from tunetab_server.importing.gguf.origin import is_gguf
 from tunetab_server.paths import expand_home
-from tunetab_server.progress import tell
+from tunetab_server.progress import Progress, tell
 
 HELP = "answer a prompt on this machine's GPU"
 
@@ -67,7 +70,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 async def _generate(args: argparse.Namespace) -> None:
-    params = with_settings(CompletionParams(), inputs.read_assignments(args.assignments))
+    assignments = inputs.read_assignments(args.assignments)
+    params = with_settings(CompletionParams(), assignments)
     quantization = inputs.read_quantize_options(args)
     if args.adapter_scale is not None and args.adapter is None:
         raise TunetabError("--adapter-scale needs --adapter.")
@@ -81,6 +85,7 @@ async def _generate(args: argparse.Namespace) -> None:
         )
 
     chat = await ChatFormat.load(source)
+    check_params(params, config, chat, named=assignments)
     turns = {"system": args.system, "user": args.prompt}
     messages = [{"role": role, "content": text} for role, text in turns.items() if text is not None]
     prompt = args.prompt if args.raw else messages
@@ -105,8 +110,7 @@ async def _generate(args: argparse.Namespace) -> None:
         )
         try:
             async with aclosing(generator.generate(prompt, params)) as events:
-                async for event in events:
-                    _show(event, as_json=args.json, n_ctx=n_ctx)
+                await _follow(events, as_json=args.json, n_ctx=n_ctx)
         finally:
             await generator.release()
 
@@ -117,6 +121,18 @@ def _read_adapter(path: Path, config: ModelConfig) -> LoraWeights:
     weights = inputs.read_adapter(path)
     check_lora(config, weights)
     return weights
+
+
+async def _follow(events: AsyncIterator[Event], *, as_json: bool, n_ctx: int) -> None:
+    with ExitStack() as drafting:
+        progress = drafting.enter_context(Progress("Denoising", unit="step"))
+        async for event in events:
+            if not isinstance(event, Canvas):
+                drafting.close()
+                _show(event, as_json=as_json, n_ctx=n_ctx)
+            elif event.index == 0:  # later, a bar would break into the line of the answer
+                accepted = f"{sum(event.accepted)} of {len(event.accepted)} tokens accepted"
+                progress(event.step, event.most_steps, accepted)
 
 
 def _show(event: Piece | CompletionResult, *, as_json: bool, n_ctx: int) -> None:

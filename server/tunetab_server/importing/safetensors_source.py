@@ -1,7 +1,7 @@
 """The decoder's tensors out of a safetensors checkpoint, in one file or in several."""
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -60,6 +60,8 @@ class SafetensorsSource:
             if place is None:
                 raise TunetabError(f"{files.name} lacks {name}, which its config.json calls for.")
             safetensors.require_float(name, place.dtype, name=files.name)
+            if ".experts." in name and len(place.shape) == 3:  # we stack them as one matrix
+                place = replace(place, shape=(place.shape[0] * place.shape[1], place.shape[2]))
             if place.shape != shape:
                 raise TunetabError(
                     f"{name} of {files.name} has shape {list(place.shape)}, "

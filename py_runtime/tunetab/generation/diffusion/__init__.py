@@ -1,0 +1,1 @@
+"""Block diffusion: a canvas of tokens is refined as a whole, and then joins the prompt."""
