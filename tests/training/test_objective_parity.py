@@ -35,6 +35,7 @@ def _weighted(length, prompt):
 # still fit behind the first pair.
 PAIRS = [_pair(6, 9, 14), _pair(9, 12, 5), _pair(2, 1, 3)]
 SAMPLES = [random_sample(RANDOM, 40, prompt=33), _weighted(30, 11), random_sample(RANDOM, 3)]
+NO_TARGETS = random_sample(RANDOM, 5, prompt=5)
 
 OWN_STAGES = """
 import numpy as np
@@ -57,7 +58,7 @@ class Everything(Objective):
         return Loss(3 - totals.mean() / 2 + (spread * drift.detach()).mean(), {"drift": drift})
 
     def backward_targets(self, state, loss, batch):
-        return [Seed(loss.value, 1), Seed(state[1], 0.25 * state[1].shares)]
+        return [Seed(loss.value, 1), Seed(state[1], np.float32(0.25) * state[1].shares)]
 
     def metrics(self, loss, components):
         return {"root": np.sqrt(components["drift"]), "absent": None, "broken": np.nan}
@@ -160,6 +161,10 @@ def check(store, folder_of):
 def test_any_split_gives_pytorchs_gradient(native, check, name):
     units = OBJECTIVES[name][1]
     check(native, "llama", name, [[units], [[unit] for unit in units[::-1]]])
+
+
+def test_a_micro_batch_without_targets_adds_nothing(native, check):
+    check(native, "llama", "distill-with-sft", [[SAMPLES], [[NO_TARGETS], SAMPLES, [NO_TARGETS]]])
 
 
 def test_in_chromium(chromium, check):

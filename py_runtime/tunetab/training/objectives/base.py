@@ -59,8 +59,12 @@ class Seed:
         self.gradient: Tensor
         if isinstance(target, Mean) and isinstance(gradient, int | float):
             self.tensor, self.gradient = target.tensor, declare_constant(np.array([[gradient]]))
-        elif isinstance(target, Values) and isinstance(gradient, Values):
-            self.tensor, self.gradient = target.tensor, gradient.at(target.per)
+        elif (
+            isinstance(target, Values)
+            and isinstance(gradient, Values)
+            and target.per == gradient.per
+        ):
+            self.tensor, self.gradient = target.tensor, gradient.tensor
         elif (
             isinstance(target, Tensor)
             and isinstance(gradient, Tensor)
@@ -69,8 +73,8 @@ class Seed:
             self.tensor, self.gradient = target, gradient
         else:
             raise TunetabError(
-                "A seed is a mean with a number, values with values, or a tensor with one of its "
-                "shape."
+                "A seed is a mean with a number, values with values of the same kind, or a "
+                "tensor with one of its shape."
             )
 
 

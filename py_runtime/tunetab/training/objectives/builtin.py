@@ -108,10 +108,10 @@ class Distillation(Objective):
 
     def forward(self, model: TracedModel, batch: TracedBatch) -> dict[str, Mean]:
         kl = model.divergence_from(model.teacher, temperature=self.temperature)
-        # The data's own tokens take a second pass over the vocabulary.
-        return {"kl": kl.mean()} | (
-            {"sft_loss": -model.log_probs().mean()} if self.sft_weight else {}
-        )
+        # Only on demand: the data's own tokens take a second pass over the vocabulary.
+        if self.sft_weight:
+            return {"kl": kl.mean(), "sft_loss": -model.log_probs().mean()}
+        return {"kl": kl.mean()}
 
     def compute_loss(self, state: dict[str, Mean], batch: TracedBatch) -> Loss:
         # The square keeps the gradient's size as the temperature changes.

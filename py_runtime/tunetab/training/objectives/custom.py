@@ -12,9 +12,12 @@ from numpy.typing import ArrayLike
 from tunetab.errors import DeviceError, TunetabError
 from tunetab.training.objectives.base import Loss, Objective, Seed, finite_metrics
 from tunetab.training.objectives.traced import TracedBatch, TracedModel
+from tunetab.training.objectives.values import Values
 from tunetab.training.packing import PackedBatch
 
 _FILE = "<objective.code>"
+# What a user may expect to be PyTorch's.
+_GIVEN = (Values, TracedModel)
 
 
 class ObjectiveCodeError(TunetabError):
@@ -99,6 +102,9 @@ class CustomObjective(Objective):
 def _cause(error: BaseException) -> str:
     if isinstance(error, TunetabError):
         return str(error)
+    if isinstance(error, AttributeError) and isinstance(error.obj, _GIVEN):
+        offered = ", ".join(name for name in dir(type(error.obj)) if not name.startswith("_"))
+        return f"{type(error.obj).__name__} has no {error.name!r}. It offers {offered}."
     message = error.msg if isinstance(error, SyntaxError) else str(error)
     return f"{type(error).__name__}: {message}".removesuffix(": ")
 

@@ -30,6 +30,8 @@ class _Traced:
         raise TunetabError("Traced values have no == or !=. Compare them with <, <=, > or >=.")
 
     __hash__ = object.__hash__
+    # numpy then leaves `np.float32(2) * x` to these operators, and builds no array of objects.
+    __array_ufunc__ = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,10 +57,10 @@ class Values(_Traced):
             per, x, z = self.per, self.tensor, _number(other)
             return Values(binary(operation, *((z, x) if swap else (x, z))), per, self.levels)
         per = "token" if "token" in (self.per, other.per) else self.per
-        first, second = (values.at(per) for values in ((other, self) if swap else (self, other)))
+        first, second = (values._at(per) for values in ((other, self) if swap else (self, other)))
         return Values(binary(operation, first, second), per, self.levels)
 
-    def at(self, per: Level) -> Tensor:
+    def _at(self, per: Level) -> Tensor:
         levels = self.levels
         if self.per == per:
             return self.tensor
