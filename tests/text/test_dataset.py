@@ -68,6 +68,10 @@ SAVED = {
     "indented": jsonl(ROWS, indent=2),
     "array": json.dumps(ROWS).encode(),
     "indented array": json.dumps(ROWS, indent=2).encode(),
+    "fenced": b"\n```jsonl\n" + jsonl(ROWS) + b"```\n",
+    "comments": b"// exported\n" + jsonl(ROWS, end=" # checked\n"),
+    "wrapped": json.dumps({"version": 1, "data": ROWS, "tags": ["a"]}, indent=2).encode(),
+    "a number": jsonl(ROWS).replace(b'"1.50"', b"1.50"),
     "key case": jsonl({" Prompt": p, "COMPLETION": a, "id": 1, "messages": None} for p, a in PAIRS),
     "messages": jsonl({"messages": turns(user=p, assistant=a), "prompt": p} for p, a in PAIRS),
     "role case": jsonl({"Messages": turns(User=p, ASSISTANT=a)} for p, a in PAIRS),
@@ -96,11 +100,22 @@ def test_however_the_file_was_saved_the_result_is_the_same(smollm2_chat, saved):
 
 @pytest.mark.parametrize(
     ("saved", "lines"),
-    [("blank lines", [2, 5, 8]), ("cr", [1, 2, 3]), ("indented array", [2, 6, 10])],
+    [
+        ("blank lines", [2, 5, 8]),
+        ("cr", [1, 2, 3]),
+        ("indented array", [2, 6, 10]),
+        ("fenced", [3, 4, 5]),
+        ("wrapped", [4, 8, 12]),
+    ],
 )
 def test_lines_are_those_that_an_editor_shows(smollm2_chat, saved, lines):
     dataset = read_dataset(SAVED[saved], smollm2_chat, max_length=128)
     assert [example.line for example in dataset.examples] == lines
+
+
+def test_what_lies_around_the_rows_is_mentioned(smollm2_chat):
+    for saved, note in [("comments", "4 comments"), ("wrapped", "those under 'data'")]:
+        assert note in read_dataset(SAVED[saved], smollm2_chat, max_length=128).report.summary()
 
 
 def test_long_rows_are_dropped_or_cut_and_reported(bare_chat):
@@ -247,7 +262,7 @@ def test_a_template_that_loses_or_misplaces_a_turn_is_caught(source, reason):
         ("{'prompt': 'a'}", "double quotes at line 2, column 2"),
         ('{"prompt": "a", "completion": "B", "prompt": "c"}', "'prompt' occurs twice"),
         ('{"prompt": "a", "Prompt": "b", "completion": "B"}', '"prompt" twice'),
-        ('{"prompt": "a", "completion": 42}', '"completion" is a number'),
+        ('{"prompt": "a", "completion": true}', '"completion" is true or false'),
         ("```json", "near '```json"),
         ('{"messages": "a"}', "is text, not a list"),
         ('{"messages": ["a"]}', "Message 1 is text, not an object"),
@@ -271,6 +286,7 @@ def test_a_malformed_row_refuses_the_file(smollm2_chat, line, reason):
         (b"\xef\xbb\xbf\r\n[]", "no rows"),
         (f"[{GOOD},".encode(), "cut short"),
         (f"[{GOOD}, 5]".encode(), "line 1: Row 2: The row is a number"),
+        (json.dumps({"train": ROWS, "test": ROWS}).encode(), "columns are 'train', 'test'"),
         (GOOD.encode("utf-16"), "not UTF-8"),
         (f'{GOOD}\n{{"prompt": "é"}}'.encode("cp1252"), "line 2: The file is not UTF-8"),
     ],

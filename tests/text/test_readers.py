@@ -66,7 +66,9 @@ def test_what_csv_writes_is_read_back_with_its_lines(rows, separator, end, quoti
 )
 def test_what_json_writes_is_read_back(rows, indent, as_array):
     text = "\r\n".join(json.dumps(each, indent=indent) for each in ([rows] if as_array else rows))
-    records, _ = read_records(text.encode(), {}, name="a.json")
+    records, _ = read_records(
+        text.encode(), {key: key for row in rows for key in row}, name="a.json"
+    )
     assert [record.value for record in records] == rows
 
 

@@ -41,6 +41,7 @@ SHAREGPT = [
         ({"instruction": "c\n\nd", "output": "E", "history": [["a", "B"]]}, {}, FIRST + LAST),
         ({"system_prompt": "S", "question": "a", "response": "B"}, {}, [SYSTEM, *FIRST]),
         ({"prompt": "a", "completion": "B", "answer": 4, "conversation": 7}, {}, FIRST),
+        ({"question": "a", "answer": 7}, {}, [FIRST[0], said("assistant", "7")]),
         ({"Frage": "a", "Antwort": "B"}, {"prompt": "frage", "completion": "Antwort"}, FIRST),
         ({"question": "a", "answer": "x", "output": "B"}, {"completion": "output"}, FIRST),
         ({"question": "c", "context": "d", "answer": "E"}, {"input": "context"}, LAST),
@@ -159,7 +160,7 @@ def test_every_spelling_of_a_call_renders_alike_and_rows_keep_their_own_keys(too
     ):
         assert read(chat, row).examples == expected
 
-    both = read(chat, clean, {"messages": exchange({"postcode": 8001})}).examples
+    both = read(chat, clean, {"messages": exchange({"postcode": 8001, "within": 1.5})}).examples
     assert both[: len(expected)] == expected
     assert "city" not in chat.tokenizer.decode(both[-1].input_ids)
 

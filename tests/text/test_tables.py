@@ -38,6 +38,7 @@ SAVED = {
     "plain.csv": table(),
     "indexed.csv": "\ufeff" + table(INDEXED, end="\r\n"),
     "crlf in cells.csv": table().replace("\n", "\r\n"),
+    "fenced.csv": f"```csv\n{table()}```",
     "cr.csv": table(end="\r"),
     "semicolons.CSV": table(delimiter=";"),
     "tabs.tsv": table(delimiter="\t"),

@@ -188,7 +188,7 @@ class _Reading:
 
 def _identity(content: Conversation | str, limit: int | None) -> bytes:
     """Checkpoints hold a digest of this, so a change to it stops saved runs from resuming."""
-    return msgspec.json.encode([content, limit])
+    return msgspec.json.encode([content, limit], enc_hook=float)
 
 
 def _surprises(content: Conversation | str, chat: ChatFormat) -> Iterator[str]:

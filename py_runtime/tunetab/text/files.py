@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from tunetab.errors import TunetabError
+from tunetab.text.columns import count_known
 from tunetab.text.records import Record, read_json_records
 from tunetab.text.tables import find_header, read_table
 
@@ -25,13 +26,14 @@ _BINARY = (
 )
 
 _SAVE_AS_UTF8 = 'Save it with the encoding UTF-8 (in a spreadsheet, as "CSV UTF-8").'
+_OPENING_FENCE = re.compile(r"(\s*+)```\w* *(?=\n)")
 _JSON_ROWS = re.compile(r'[\s\[]*\{\s*"')
 
 
 def read_records(
     data: bytes, mapped: dict[str, str], *, name: str, any_header: bool = False
 ) -> tuple[Iterable[Record], list[str]]:
-    """The file's rows, and notes on how it was read. A document is one row.
+    """The file's rows, and notes that are whole once those are read. A document is one row.
 
     With `any_header`, a table need not have a known column.
     """
@@ -39,13 +41,26 @@ def read_records(
     if suffix in _BINARY:
         raise TunetabError(f"{name} is a {suffix} file. Save it as CSV, JSONL or text, in UTF-8.")
     text = _decode(data, name=name).replace("\r\n", "\n").replace("\r", "\n")
+    bare = _without_fence(text)
     # Editors and spreadsheets put .txt on JSON and on tables, which must not pass for prose.
-    if suffix not in (*_TABLES, *_DOCUMENTS) or (suffix == ".txt" and _JSON_ROWS.match(text)):
-        return read_json_records(text, name=name), []
-    if suffix in _TABLES or (suffix == ".txt" and _has_header(text, mapped)):
-        return read_table(text, mapped, name=name, any_header=any_header)
+    if suffix not in (*_TABLES, *_DOCUMENTS) or (suffix == ".txt" and _JSON_ROWS.match(bare)):
+        notes: list[str] = []
+        records = read_json_records(
+            bare, notes, name=name, is_column=lambda key: count_known([key], mapped) > 0
+        )
+        return records, notes
+    if suffix in _TABLES or (suffix == ".txt" and _has_header(bare, mapped)):
+        return read_table(bare, mapped, name=name, any_header=any_header)
     body = text.lstrip("\n")
     return [Record(1 + len(text) - len(body), body.rstrip(), "document")], []
+
+
+def _without_fence(text: str) -> str:
+    """Rows copied out of a chat come in a Markdown code block. Their lines keep their numbers."""
+    opening = _OPENING_FENCE.match(text)
+    if not (opening and text.rstrip().endswith("\n```")):
+        return text
+    return opening[1] + text[opening.end() :].rstrip().removesuffix("```")
 
 
 def _has_header(text: str, mapped: dict[str, str]) -> bool:

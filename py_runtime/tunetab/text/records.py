@@ -1,16 +1,20 @@
-"""Reads the records of a JSON file with their line numbers. It knows nothing of their keys."""
+"""Reads the records of a JSON file with their line numbers."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from tunetab.errors import TunetabError
 from tunetab.text.limits import check_row_length
+from tunetab.text.report import count_of
 from tunetab.text.strict_json import parse_at
 
 # Joining files leaves byte-order marks between rows, and cutting up an array leaves commas.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
+_BETWEEN_MEMBERS = re.compile(r"[\s,:]*")
+_COMMENT = re.compile("(//|#).*")
 
 
 class Record(NamedTuple):
@@ -20,10 +24,22 @@ class Record(NamedTuple):
     kind: Literal["json", "cells", "document"] = "json"
 
 
-def read_json_records(text: str, *, name: str) -> Iterator[Record]:
-    """JSON Lines, or a JSON array of the same rows. A row may span several lines."""
-    line, counted, position, in_array = 1, 0, 0, False
-    while (position := _skip_gap(text, position)) < len(text):
+def read_json_records(
+    text: str, notes: list[str], *, name: str, is_column: Callable[[str], bool]
+) -> Iterator[Record]:
+    """JSON Lines, an array of the same rows, or an object around one. A row may span lines.
+
+    What is not read is added to `notes`.
+    """
+    line, counted, position, in_array, comments = 1, 0, 0, False, 0
+    if wrapped := _find_wrapped(text, is_column):
+        key, position, end = wrapped
+        text = text[:end]
+        notes.append(f"{name}: The rows are those under {key[:40]!r}. Nothing else is read.")
+    while (position := _skip(_BETWEEN_ROWS, text, position)) < len(text):
+        if comment := _COMMENT.match(text, position):
+            position, comments = comment.end(), comments + 1
+            continue
         line += text.count("\n", counted, position)
         counted = position
         if text[position] == ("]" if in_array else "["):
@@ -44,8 +60,30 @@ def read_json_records(text: str, *, name: str) -> Iterator[Record]:
         yield Record(line, value)
     if in_array:
         raise TunetabError(f"{name} ends before the ] that closes its array, so it is cut short.")
+    if comments:
+        notes.append(f"{name}: Not read: {count_of(comments, 'comment')} between the rows.")
 
 
-def _skip_gap(text: str, position: int) -> int:
-    gap = _BETWEEN_ROWS.match(text, position)
-    return gap.end() if gap else position
+def _find_wrapped(text: str, is_column: Callable[[str], bool]) -> tuple[str, int, int] | None:
+    """The key and span of the only list of objects in a file like {"data": [...]}."""
+    position, lists = _skip(_BETWEEN_ROWS, text, 0), []
+    if not text.startswith("{", position):
+        return None
+    position += 1
+    with suppress(ValueError):
+        while not text.startswith("}", position := _skip(_BETWEEN_MEMBERS, text, position)):
+            key, position = parse_at(text, position)
+            if not isinstance(key, str) or is_column(key):
+                return None
+            start = _skip(_BETWEEN_MEMBERS, text, position)
+            value, position = parse_at(text, start)
+            if isinstance(value, list) and value and isinstance(value[0], dict):
+                lists.append((key, start, position))
+        if len(lists) == 1 and not text[position + 1 :].strip():
+            return lists[0]
+    return None
+
+
+def _skip(gap: re.Pattern[str], text: str, position: int) -> int:
+    found = gap.match(text, position)
+    return found.end() if found else position

@@ -14,6 +14,7 @@ from tunetab.text.limits import check_row_count, check_size
 from tunetab.text.pairs import read_pair
 from tunetab.text.records import Record
 from tunetab.text.report import RowNote, count_of, list_notes
+from tunetab.text.strict_json import spelt_out
 
 Data = bytes | Mapping[str, bytes]  # one file, or a folder's files by name
 
@@ -101,6 +102,8 @@ class Rows:
         parts: dict[str, Any] = {part: fields[key] for part, key in self._parts[keys].items()}
         if "text" in parts:
             return _read_raw(parts["text"])
+        if "completion" in parts:
+            parts["completion"] = spelt_out(parts["completion"])
         read = read_pair if "rejected" in parts else read_conversation
         return read(
             _parse_cells(parts) if kind == "cells" else parts, default_system=self._default_system

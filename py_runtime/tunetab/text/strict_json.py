@@ -16,6 +16,23 @@ _TO_BRACKET = re.compile(rf'(?:[^"\[\]{{}}]++|{_DOUBLE_QUOTED})*+([\[\]{{}}])')
 _PYTHON_SPELLING = re.compile(rf"{_DOUBLE_QUOTED}|{_SINGLE_QUOTED}|True|False|None|}}(?=\s+{{)")
 
 
+class _Decimal(float):
+    spelling: str
+
+
+def _read_decimal(spelling: str) -> float:
+    number = _Decimal(spelling)
+    number.spelling = spelling
+    return number
+
+
+def spelt_out(value: object) -> object:
+    """A number as the text that the file has for it, so 1.50 keeps its 0. Else the value."""
+    if isinstance(value, _Decimal):
+        return value.spelling
+    return str(value) if type(value) is int else value
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """JSON parsers keep the last of two equal keys, which would lose a turn without a word."""
     fields = dict(pairs)
@@ -25,7 +42,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_read_decimal)
 
 
 def parse_at(text: str, start: int) -> tuple[Any, int]:
