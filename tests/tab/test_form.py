@@ -11,7 +11,7 @@ from tunetab.training.job import DEFAULT_RANK, Process, with_settings
 
 def test_the_full_preset_is_the_default_job():
     process, problems = read_form(FULL, software=False)
-    default = with_settings(Process(), {"train.epochs": 3})
+    default = with_settings(Process(), {"train.epochs": 3, "train.lr": 5e-4})
     assert (process.train, process.save, problems) == (default.train, default.save, {})
     assert process.network.linear == DEFAULT_RANK
 

@@ -90,6 +90,20 @@ async def test_a_run_with_every_optimiser_setting_changed_matches_peft(tiny, tmp
         np.testing.assert_allclose(b, theirs, atol=1e-5)
 
 
+@on_device
+async def test_every_split_of_an_update_gives_one_gradient(tiny):
+    initial, gradients = random_lora(tiny.model.config), []
+    for size in (4, 2, 1):
+        split = {"train.batch_size": size, "train.gradient_accumulation": 4 // size}
+        store, weighted = MemoryStore(), {"datasets[0].mask_min_value": 0.3, "train.steps": 1}
+        await train(tiny, split | weighted | {"train.max_grad_norm": 0}, store, initial=initial)
+        # After one update the first moment is a tenth of the gradient, whose scale Adam would hide.
+        moments = Checkpoint.from_bytes(store.files[1]).first_moments.values()
+        gradients.append(np.concatenate([each.ravel() for pair in moments for each in pair]))
+    for other in gradients[1:]:
+        assert np.linalg.norm(other - gradients[0]) < 1e-5 * np.linalg.norm(gradients[0])
+
+
 def test_the_events_of_a_whole_run(unbroken):
     outcome, files = unbroken
     started, *_, last_step, _, _, finished = outcome.events

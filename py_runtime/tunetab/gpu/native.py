@@ -15,6 +15,7 @@ import wgpu
 from numpy.typing import NDArray
 
 from tunetab.errors import DeviceError, OutOfMemoryError
+from tunetab.gpu.choice import DeviceChoice
 from tunetab.gpu.device import (
     QUERY_RESOLVE,
     STAGING,
@@ -37,13 +38,43 @@ def _vendor(info: Any) -> str:
     return _PCI_VENDORS.get(info["vendor_id"], named)
 
 
-async def open_native_device(*, baseline: bool = False) -> Device:
-    """With `baseline`, the device has WebGPU's default limits and no optional feature."""
+async def _choose_adapter(name: str) -> Any:
+    choice = DeviceChoice.read(name)
+    usual = await wgpu.gpu.request_adapter_async(power_preference="high-performance")
+    if choice.kind == "auto":
+        return usual
+    # A card is listed once for each graphics API that reaches it.
+    offered = [
+        adapter
+        for adapter in await wgpu.gpu.enumerate_adapters_async()
+        if adapter.info["backend_type"] == usual.info["backend_type"]
+        or (adapter.info["adapter_type"] == "CPU" and adapter.info["backend_type"] != "OpenGL")
+    ]
+    offered.sort(key=lambda adapter: adapter.info["adapter_type"] != "DiscreteGPU")
+    fitting = [
+        adapter
+        for adapter in offered
+        if choice.fits(software=adapter.info["adapter_type"] == "CPU", vendor=_vendor(adapter.info))
+    ]
+    if choice.number >= len(fitting):
+        found = ", ".join(f"{x.info['device']} ({x.info['adapter_type']})" for x in offered)
+        raise DeviceError(
+            f"device is {name}, and this machine has no such adapter. It has: {found}. With "
+            "device=auto the best of them is used."
+        )
+    return fitting[choice.number]
+
+
+async def open_native_device(*, baseline: bool = False, name: str = "auto") -> Device:
+    """`name` is as a job's `device`.
+
+    With `baseline`, the device has WebGPU's default limits and no optional feature.
+    """
     if sys.platform == "linux":
         # Without it, as on a server, Mesa's look for a display prints what reads as our error.
         os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
     try:
-        adapter: Any = await wgpu.gpu.request_adapter_async(power_preference="high-performance")
+        adapter = await _choose_adapter(name)
     except RuntimeError as error:
         raise DeviceError(
             "No GPU adapter was found. Install your GPU's driver; on Linux also the Vulkan loader, "

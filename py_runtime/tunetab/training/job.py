@@ -1,6 +1,5 @@
 """The settings of a training job, and its file in YAML or JSON. Everything has a default."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -13,6 +12,7 @@ from tunetab.formats.quantization.settings import Quantization
 from tunetab.formats.settings import Settings, about, read_settings
 from tunetab.formats.settings import with_settings as with_settings  # noqa: PLC0414
 from tunetab.formats.settings_file import parse_settings_file, write_settings_file
+from tunetab.gpu.choice import DeviceChoice
 from tunetab.text.columns import Columns
 from tunetab.training.objectives.settings import ObjectiveSettings
 from tunetab.training.trainer import Precision
@@ -33,7 +33,6 @@ Strength = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Name = Annotated[str, Meta(min_length=1)]
 Scheduler = Literal["constant", "linear", "cosine"]
 
-_DEVICE = re.compile(r"auto|cpu|mps|(gpu|cuda)(:\d+)?")
 _FOR_IMAGES = "is for image models, and Tunetab trains text models"
 
 
@@ -156,7 +155,10 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
     replay_ratio: Annotated[
         Amount, about("Replay ratio", "Examples of replay data added for each main example.")
     ] = 0.25
-    lr: Annotated[Amount, about("Learning rate", "The rate at its peak.")] = 5e-4
+    lr: Annotated[
+        Amount | None,
+        about("Learning rate", "At its peak. Unset, the objective's own: 5e-4 for sft."),
+    ] = None
     lr_scheduler: Annotated[
         Scheduler, about("Schedule", "constant, or linear or cosine down towards 0.")
     ] = "linear"
@@ -307,10 +309,7 @@ class Process(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not _DEVICE.fullmatch(self.device):
-            raise TunetabError(
-                f"device cannot be {self.device!r}: expected auto, cpu, gpu:N, cuda:N or mps."
-            )
+        DeviceChoice.read(self.device)
 
 
 class JobConfig(Settings, frozen=True, kw_only=True):

@@ -1,6 +1,8 @@
 """Puts a prepared run's trainer on the GPU."""
 
+from tunetab.gpu.choice import DeviceChoice
 from tunetab.models.model import Model
+from tunetab.training.job import Process
 from tunetab.training.optimizer import AdamW
 from tunetab.training.preparation import PreparedRun
 from tunetab.training.resume import cannot_resume
@@ -20,13 +22,14 @@ async def load_trainer(model: Model, prepared: PreparedRun, *, memory_taken: int
         model,
         prepared.weights,
         optimizer=AdamW(
-            lr=settings.lr,
+            lr=prepared.schedule.peak,
             beta1=settings.optimizer_params.betas[0],
             beta2=settings.optimizer_params.betas[1],
             eps=settings.optimizer_params.eps,
             weight_decay=settings.optimizer_params.weight_decay,
             max_norm=settings.max_grad_norm,
         ),
+        objective=prepared.objective,
         max_length=prepared.data.longest,
         max_batch_tokens=prepared.data.batch_tokens,
         recompute=settings.gradient_checkpointing,
@@ -43,3 +46,11 @@ async def load_trainer(model: Model, prepared: PreparedRun, *, memory_taken: int
             trainer.dispose()
             raise
     return trainer
+
+
+def device_warnings(model: Model, process: Process) -> list[str]:
+    """The command line opens the device that a job names. A browser offers only its own."""
+    adapter = model.device.adapter
+    if DeviceChoice.read(process.device).fits(software=adapter.software, vendor=adapter.vendor):
+        return []
+    return [f"device is {process.device}, but the model is on {adapter.name}, and trains there."]

@@ -1,6 +1,6 @@
 """All that a run settles and checks before it needs the GPU or the model's weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from tunetab.errors import TunetabError
@@ -9,7 +9,10 @@ from tunetab.formats.peft import LoraWeights
 from tunetab.models.config import ModelConfig
 from tunetab.text.chat import ChatFormat
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import AverageSettings, Process
+from tunetab.training.job import AverageSettings, Process, TrainSettings, with_settings
+from tunetab.training.objectives import Objective
+from tunetab.training.objectives.create import Consent, OpenTeacher, create_objective
+from tunetab.training.packing import Unit
 from tunetab.training.resume import adapter_fingerprint, binding_settings, check_same_run
 from tunetab.training.run_data import DataCache, OnRows, RunData, read_run_data
 from tunetab.training.sampling import SamplePlan, plan_samples
@@ -21,8 +24,9 @@ from tunetab.training.state import RunState, read_state
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedRun:
-    process: Process
+    process: Process  # with train.lr settled
     data: RunData
+    objective: Objective
     schedule: Schedule
     weights: LoraWeights
     state: RunState
@@ -41,20 +45,45 @@ async def prepare_run(
     resume: bool = False,
     cache: DataCache | None = None,
     on_progress: OnRows | None = None,
+    allow_code: Consent = False,
+    open_teacher: OpenTeacher | None = None,
+    on_teacher_progress: Callable[[int, int], object] | None = None,
 ) -> PreparedRun:
-    """Changes nothing, and refuses whatever can be known to be wrong by now."""
+    """Changes nothing, and refuses whatever can be known to be wrong by now.
+
+    A job's own Python runs only with `allow_code`.
+    """
     process = inputs.process
     data = await read_run_data(inputs, chat, cache=cache, on_progress=on_progress)
-    prepared = await prepare_from_data(
-        config, data, process, checkpoints, initial=inputs.initial, resume=resume
+    samples = plan_samples(process.sample, data, chat, config)
+    objective = await create_objective(
+        process.objective,
+        _longest_of_each_kind(data),
+        tokenizer=chat.tokenizer,
+        open_teacher=open_teacher,
+        allow_code=allow_code,
+        on_progress=on_teacher_progress,
     )
-    return replace(prepared, samples=plan_samples(process.sample, data, chat, config))
+    prepared = await prepare_from_data(
+        config, data, process, objective, checkpoints, initial=inputs.initial, resume=resume
+    )
+    return replace(prepared, samples=samples)
+
+
+def _longest_of_each_kind(data: RunData) -> list[Unit]:
+    longest: dict[type, tuple[int, Unit]] = {}
+    for unit in (item.unit() for item in data.items):
+        positions = max(sample.tokens for sample in unit.samples)
+        if type(unit) not in longest or positions > longest[type(unit)][0]:
+            longest[type(unit)] = positions, unit
+    return [unit for _, unit in longest.values()]
 
 
 async def prepare_from_data(
     config: ModelConfig,
     data: RunData,
     process: Process,
+    objective: Objective,
     checkpoints: CheckpointStore | None = None,
     *,
     initial: LoraWeights | None = None,
@@ -62,9 +91,11 @@ async def prepare_from_data(
 ) -> PreparedRun:
     """For data that is tokenised already."""
     _check_job(config, data, process)
-    schedule = Schedule(settings=process.train, total_steps=data.total_steps)
+    peak = objective.default_lr if process.train.lr is None else process.train.lr
+    process = with_settings(process, {"train.lr": peak})
+    schedule = Schedule(settings=process.train, total_steps=data.total_steps, peak=peak)
     state = RunState(
-        settings=binding_settings(process),
+        settings=binding_settings(process, objective),
         data_fingerprints=[dataset.fingerprint for dataset in data.datasets.values()],
         initial_fingerprint=adapter_fingerprint(initial) if initial else None,
         total_steps=schedule.total_steps,
@@ -86,12 +117,13 @@ async def prepare_from_data(
     return PreparedRun(
         process=process,
         data=data,
+        objective=objective,
         schedule=schedule,
         weights=weights,
         state=state,
         checkpoints=checkpoints,
         resumed_from=checkpoint,
-        warnings=[*warnings, *data.warnings, *_idle_settings(process, data)],
+        warnings=[*warnings, *data.warnings, *idle_settings(process, data)],
     )
 
 
@@ -115,9 +147,9 @@ def _check_job(config: ModelConfig, data: RunData, process: Process) -> None:
         )
 
 
-def _idle_settings(process: Process, data: RunData) -> Iterator[str]:
+def idle_settings(process: Process, data: RunData) -> Iterator[str]:
     """Warnings about settings that the rest of the job leaves without effect."""
-    train, sample, steps = process.train, process.sample, data.total_steps
+    train, sample, save, steps = process.train, process.sample, process.save, data.total_steps
     if train.warmup_steps >= steps > 0:
         yield (
             f"The run's {steps} steps end within train.warmup_steps ({train.warmup_steps}), so it "
@@ -130,6 +162,12 @@ def _idle_settings(process: Process, data: RunData) -> Iterator[str]:
         ("train.validate_every", train.validate_every and not data.validation, unvalidated),
         ("sample.held_out_prompts", sample.held_out_prompts and not data.validation, unvalidated),
         ("sample.sample_every", sample.sample_every and no_prompts, unprompted),
+        (
+            "train.replay_ratio",
+            train.replay_ratio != TrainSettings().replay_ratio and not data.replay,
+            "no dataset has is_reg",
+        ),
+        ("save.hf_repo_id", save.hf_repo_id and not save.push_to_hub, "save.push_to_hub is off"),
         ("sample.neg", sample.neg and sample.guidance_scale == 1, "sample.guidance_scale is 1"),
         (
             "train.early_stopping_min_delta",

@@ -10,6 +10,7 @@ from tunetab.errors import TunetabError
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.settings import flatten
 from tunetab.training.job import Process
+from tunetab.training.objectives import Objective
 from tunetab.training.schedule import Schedule
 from tunetab.training.state import RunState
 
@@ -27,13 +28,18 @@ _FREE_TO_CHANGE = (
 )
 
 
-def binding_settings(process: Process) -> dict[str, Any]:
+def binding_settings(process: Process, objective: Objective) -> dict[str, Any]:
     settings: dict[str, Any] = {"the number of datasets": len(process.datasets)}
     for index, dataset in enumerate(process.datasets):
         settings.update(flatten(dataset, f"datasets[{index}]"))
     settings.update(
         [*flatten(process.train, "train"), ("network.dropout", process.network.dropout)]
     )
+    settings.update(flatten(process.objective, "objective"))
+    if code := process.objective.code:
+        settings["objective.code"] = "SHA-256 " + hashlib.sha256(code.encode()).hexdigest()
+    if objective.teacher:
+        settings["the teacher's fingerprint"] = objective.teacher.fingerprint
     return {
         key: list(value) if isinstance(value, tuple) else value
         for key, value in settings.items()

@@ -1,6 +1,5 @@
 """The training loop that the page, the command line and `train_sft` all run."""
 
-import dataclasses
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
 from contextlib import ExitStack
@@ -9,15 +8,13 @@ from typing import Self
 import msgspec
 
 from tunetab.errors import OutOfMemoryError, TunetabError
-from tunetab.formats.peft import LoraWeights, write_peft
+from tunetab.formats.peft import write_peft
 from tunetab.models.model import Model
-from tunetab.training.batches import Update
 from tunetab.training.events import (
     Busy,
     Event,
     Finished,
     Sampled,
-    Saved,
     Started,
     Stepped,
     StepRecord,
@@ -25,12 +22,13 @@ from tunetab.training.events import (
     Validated,
     Warned,
 )
-from tunetab.training.loading import load_trainer
+from tunetab.training.loading import device_warnings, load_trainer
 from tunetab.training.pace import SAVE_SECONDS, Pace
 from tunetab.training.preparation import PreparedRun
 from tunetab.training.sampling import Answerer
-from tunetab.training.saves import CheckpointStore, is_step_save, load_result, prune
+from tunetab.training.saves import Saver, is_step_save
 from tunetab.training.trainer import StepResult, Trainer
+from tunetab.training.validator import Validator
 
 
 class TrainingRun:
@@ -50,18 +48,17 @@ class TrainingRun:
         self._data = prepared.data
         self._batches = prepared.data.batches
         self._schedule = prepared.schedule
-        self._checkpoints = prepared.checkpoints
         self._warnings = deque(prepared.warnings)
         self._validation_steps = self._schedule.validation_steps(len(self._data.validation))
         self._sample_steps = self._schedule.sample_steps(self.process.sample)
-        self._saved_step = prepared.resumed_from.step if prepared.resumed_from else None
-        self._unsaved = prepared.resumed_from is None  # the state holds more than any checkpoint
-        # The result's weights, where early stopping may prefer them to later ones.
-        self._best: LoraWeights | None = None
+        self._validator = Validator(prepared.data.validation, self.state)
+        self._saver = Saver(
+            prepared.checkpoints, self.state, self.process.save, resumed=bool(prepared.resumed_from)
+        )
         self._total_tokens = self._batches.tokens_through(self.total_steps)
         self._in_flight: deque[Awaitable[StepResult]] = deque()
         self._pace = Pace(save_seconds=save_seconds)
-        self._running = self._stopping = self._stopped_early = False
+        self._running = self._stopping = False
 
     @classmethod
     async def create(
@@ -77,20 +74,10 @@ class TrainingRun:
             trainer = await load_trainer(model, prepared, memory_taken=taken)
             on_failure.callback(trainer.dispose)
             run = cls(trainer, answerer, prepared, save_seconds=save_seconds)
-            await run._recall_best()
+            run._warnings += await run._validator.recall_best(prepared.checkpoints)
+            run._warnings += device_warnings(model, prepared.process)
             on_failure.pop_all()
         return run
-
-    async def _recall_best(self) -> None:
-        state = self.state
-        self._stopped_early = state.stopped_early
-        if self._checkpoints is not None and state.patience and state.best_step:
-            self._best = await load_result(self._checkpoints, state.best_step)
-            if self._best is None:
-                self._warnings.append(
-                    f"The checkpoint of the best step, {state.best_step}, is gone or damaged. "
-                    "Unless a later step is better, the result will be the last step."
-                )
 
     @property
     def step(self) -> int:
@@ -108,8 +95,9 @@ class TrainingRun:
 
     async def export_adapter(self) -> dict[str, bytes]:
         """The run's result as the files of a PEFT folder, by name."""
-        weights, model = self._best or await self.trainer.result_adapter.read(), self.trainer.model
-        return write_peft(weights, base_model=model.name, nested=model.nested)
+        model, dtype = self.trainer.model, self.process.save.dtype
+        weights = self._validator.best or await self.trainer.result_adapter.read()
+        return write_peft(weights, base_model=model.name, nested=model.nested, dtype=dtype)
 
     def dispose(self) -> None:
         if self._answerer:
@@ -137,14 +125,14 @@ class TrainingRun:
                 yield self._record(await self._in_flight.popleft())
             async for event in self._save():
                 yield event
-            if warning := self._no_progress():
-                yield warning
+            for warning in self._validator.final_warnings() if self._at_end else ():
+                yield Warned(message=warning)
             yield Finished(
                 step=self.step,
                 stopped=not self._at_end,
-                saved=self._saved_step == self.step,
-                stopped_early=self._stopped_early,
-                result_step=self.state.result_step if self._best else self.step,
+                saved=self._saver.saved_step == self.step,
+                stopped_early=self._validator.stopped_early,
+                result_step=self.state.result_step if self._validator.best else self.step,
             )
         finally:
             self._running = self._stopping = False
@@ -163,12 +151,12 @@ class TrainingRun:
 
     @property
     def _at_end(self) -> bool:
-        return self._stopped_early or self.step == self.total_steps
+        return self._validator.stopped_early or self.step == self.total_steps
 
     @property
     def _may_go_on(self) -> bool:
         has_steps = self.step + len(self._in_flight) < self.total_steps
-        return has_steps and not self._stopping and not self._stopped_early
+        return has_steps and not self._stopping and not self._validator.stopped_early
 
     def _queue_steps(self) -> bool:
         """Keeps a step queued behind the one awaited, so the GPU never waits for a readback."""
@@ -208,7 +196,6 @@ class TrainingRun:
             metrics=dict(result.metrics),
         )
         self.state.history.append(record)
-        self._unsaved = True
         intervals: dict[Task, int] = {
             "saving": every or self.total_steps,
             "validating": self._validation_steps.step,
@@ -223,86 +210,45 @@ class TrainingRun:
     async def _between_steps(self) -> AsyncIterator[Event]:
         """What a stop leaves undone here, a resume makes up for."""
         state = self.state
-        may_wait = self._stopping and not self._at_end
-        validates = self._data.validation and not may_wait
+        validates = self._data.validation and (self._at_end or not self._stopping)
         if validates and self._is_due(self._validation_steps, state.validations):
             yield Busy(step=self.step, task="validating")
-            yield await self._validate()
+            with self._pace.pausing("validating"):
+                validated = await self._validator.validate(self.trainer)
+            yield validated
         if (
             self._answerer
             and not self._stopping
             and self._is_due(self._sample_steps, state.samples)
         ):
             yield Busy(step=self.step, task="sampling")
-            if event := await self._sample(self._answerer):
-                yield event
+            with self._pace.pausing("sampling"):
+                sampled = None if self._stopping else await self._sample(self._answerer)
+            if sampled:
+                yield sampled
         if self._may_go_on and self.step:
             is_best = self.step in self._validation_steps and self.step == state.best_step
             if is_best or self._save_follows(self.step):
-                async for saving in self._save():
-                    yield saving
+                async for event in self._save():
+                    yield event
 
     def _is_due(self, steps: range, done: Sequence[Validated | Sampled]) -> bool:
         return (self.step in steps or self._at_end) and not (done and done[-1].step == self.step)
 
-    async def _validate(self) -> Validated:
-        state = self.state
-        with self._pace.pausing("validating"):
-            (units,), _ = Update.of([self._data.validation])
-            validated = Validated(step=self.step, loss=await self.trainer.evaluate(units))
-            weights = await self.trainer.result_adapter.read() if state.patience else None
-        state.validations.append(validated)
-        self._unsaved, self._stopped_early = True, state.stopped_early
-        if state.best_step == self.step:
-            self._best = weights
-        return validated
-
     async def _sample(self, answerer: Answerer) -> Sampled | Warned | None:
-        if self._stopping:
-            return None
         try:
-            with self._pace.pausing("sampling"):
-                answers = await answerer.answer(self.trainer.result_adapter)
+            answers = await answerer.answer(self.trainer.result_adapter)
         except OutOfMemoryError as error:
             return Warned(message=f"The prompts of step {self.step} were not answered. {error}")
         if answers is None:
             return None
         self.state.samples.append(Sampled(step=self.step, answers=answers))
-        self._unsaved = True
         return self.state.samples[-1]
 
     async def _save(self) -> AsyncIterator[Event]:
-        if self._checkpoints is not None and self._unsaved:
+        if self._saver.is_behind:
             yield Busy(step=self.step, task="saving")
             with self._pace.pausing("saving"):
-                events = await self._store_checkpoint(self._checkpoints)
+                events = await self._saver.save(await self.trainer.create_checkpoint())
             for event in events:
                 yield event
-
-    async def _store_checkpoint(self, store: CheckpointStore) -> list[Event]:
-        run = msgspec.to_builtins(self.state)
-        data = dataclasses.replace(await self.trainer.create_checkpoint(), run=run).to_bytes()
-        try:
-            await store.save(self.step, data)
-        except (TunetabError, OSError) as error:
-            earlier = "" if self._saved_step is None else f"Step {self._saved_step} stays saved. "
-            message = (
-                f"The checkpoint of step {self.step} ({len(data) / 1e6:.1f} MB) could not be "
-                f"saved: {str(error).rstrip('.')}. {earlier}The adapter can still be exported."
-            )
-            return [Warned(message=message)]
-        self._saved_step, self._unsaved = self.step, False
-        try:
-            await prune(store, self.state, self.process.save)
-        except (TunetabError, OSError) as error:
-            return [Saved(step=self.step), Warned(message=f"An old checkpoint remains: {error}")]
-        return [Saved(step=self.step)]
-
-    def _no_progress(self) -> Warned | None:
-        first, *later = [validation.loss for validation in self.state.validations] or [0.0]
-        if self._at_end and later and min(later) >= first:
-            return Warned(
-                message=f"The validation loss never fell below the {first:.4f} that it had before "
-                "training. Try a lower train.lr, or check the held-out data."
-            )
-        return None

@@ -106,6 +106,7 @@ class Answerer:
     def __init__(self, plan: SamplePlan, generator: Generator) -> None:
         self._plan = plan
         self._generator = generator
+        self._stopped = False
 
     @classmethod
     async def create(cls, model: Model, plan: SamplePlan) -> Self:
@@ -121,8 +122,10 @@ class Answerer:
 
     async def answer(self, adapter: Adapter) -> list[SampleAnswer] | None:
         """None if `stop` cut it short."""
-        questions = self._plan.questions
+        questions, self._stopped = self._plan.questions, False
         await self._generator.use_adapter(adapter)
+        if self._stopped:
+            return None
         prompts = [question.prompt for question in questions]
         results = await self._generator.complete_batch(prompts, self._plan.params)
         if any(result.cancelled for result in results):
@@ -138,6 +141,7 @@ class Answerer:
         ]
 
     def stop(self) -> None:
+        self._stopped = True
         self._generator.stop()
 
     def dispose(self) -> None:

@@ -1,10 +1,14 @@
 """Where a run keeps its checkpoints, which of them stay, and which one a resume uses."""
 
+from dataclasses import replace
 from typing import Protocol
+
+import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.formats.checkpoint import Checkpoint, DamagedCheckpointError
 from tunetab.formats.peft import LoraWeights
+from tunetab.training.events import Saved, Warned
 from tunetab.training.job import SaveSettings
 from tunetab.training.state import RunState
 
@@ -62,3 +66,52 @@ async def prune(store: CheckpointStore, state: RunState, settings: SaveSettings)
     for step in stored:
         if step not in kept:
             await store.delete(step)
+
+
+class Saver:
+    """Stores a run's checkpoints. A failure is a warning, since the run can go on without."""
+
+    def __init__(
+        self,
+        store: CheckpointStore | None,
+        state: RunState,
+        settings: SaveSettings,
+        *,
+        resumed: bool,
+    ) -> None:
+        self._store = store
+        self._state = state
+        self._settings = settings
+        self._saved = self._progress() if resumed else None
+
+    def _progress(self) -> tuple[int, int, int]:
+        return self._state.step, len(self._state.validations), len(self._state.samples)
+
+    @property
+    def saved_step(self) -> int | None:
+        return None if self._saved is None else self._saved[0]
+
+    @property
+    def is_behind(self) -> bool:
+        return self._store is not None and self._saved != self._progress()
+
+    async def save(self, checkpoint: Checkpoint) -> list[Saved | Warned]:
+        if self._store is None:
+            return []
+        step = checkpoint.step
+        data = replace(checkpoint, run=msgspec.to_builtins(self._state)).to_bytes()
+        try:
+            await self._store.save(step, data)
+        except (TunetabError, OSError) as error:
+            earlier = "" if self._saved is None else f"Step {self.saved_step} stays saved. "
+            message = (
+                f"The checkpoint of step {step} ({len(data) / 1e6:.1f} MB) could not be "
+                f"saved: {str(error).rstrip('.')}. {earlier}The adapter can still be exported."
+            )
+            return [Warned(message=message)]
+        self._saved = self._progress()
+        try:
+            await prune(self._store, self._state, self._settings)
+        except (TunetabError, OSError) as error:
+            return [Saved(step=step), Warned(message=f"An old checkpoint remains: {error}")]
+        return [Saved(step=step)]

@@ -20,10 +20,11 @@ class Schedule:
 
     settings: TrainSettings
     total_steps: int
+    peak: float  # train.lr, or the objective's own rate
 
     def lr(self, step: int) -> float:
         """`step` counts from 1 to `total_steps`."""
-        done, warmup, peak = step - 1, self.settings.warmup_steps, self.settings.lr
+        done, warmup, peak = step - 1, self.settings.warmup_steps, self.peak
         if done < warmup:
             return peak * (done / warmup)
         progress = (done - warmup) / (self.total_steps - warmup)

@@ -8,6 +8,7 @@ from tunetab.models.model import Model
 from tunetab.training.batches import Item
 from tunetab.training.events import Stepped, StepRecord
 from tunetab.training.job import NetworkSettings, OptimizerSettings, Process, TrainSettings
+from tunetab.training.objectives.builtin import SupervisedFineTuning
 from tunetab.training.optimizer import AdamW
 from tunetab.training.packing import Sample
 from tunetab.training.preparation import prepare_from_data
@@ -63,7 +64,8 @@ async def train_sft(
         ),
     )
     data = RunData(settings=process.train, main=[Item.of(sample) for sample in samples])
-    prepared = await prepare_from_data(model.config, data, process, initial=initial)
+    objective = SupervisedFineTuning()
+    prepared = await prepare_from_data(model.config, data, process, objective, initial=initial)
     run = await TrainingRun.create(model, prepared)
     try:
         async for event in run.events():

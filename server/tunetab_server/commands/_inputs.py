@@ -156,11 +156,11 @@ async def require_room_for(device: Device, name_or_path: str, quantization: Quan
 
 
 @asynccontextmanager
-async def native_device(*, baseline: bool = False) -> AsyncIterator[Device]:
+async def native_device(*, baseline: bool = False, name: str = "auto") -> AsyncIterator[Device]:
     # Imported here so that `data` runs where wgpu's library does not load.
     from tunetab.gpu.native import open_native_device
 
-    device = await open_native_device(baseline=baseline)
+    device = await open_native_device(baseline=baseline, name=name)
     try:
         yield device
     finally:
@@ -168,8 +168,10 @@ async def native_device(*, baseline: bool = False) -> AsyncIterator[Device]:
 
 
 @asynccontextmanager
-async def loaded_model(name_or_path: str, quantization: Quantization) -> AsyncIterator[Model]:
-    async with native_device() as device:
+async def loaded_model(
+    name_or_path: str, quantization: Quantization, *, device_name: str = "auto"
+) -> AsyncIterator[Model]:
+    async with native_device(name=device_name) as device:
         slow = " (a software adapter, so this will be slow)" if device.adapter.software else ""
         tell(f"Device: {device.adapter.name}{slow}")
         await require_room_for(device, name_or_path, quantization)

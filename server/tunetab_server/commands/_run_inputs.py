@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import ExitStack
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +27,17 @@ def add_job_arguments(parser: argparse.ArgumentParser, *, default_out: str) -> N
     )
     inputs.add_set_option(parser, example="train.lr=1e-4")
     parser.add_argument("--resume", action="store_true", help="continue the run in DIR")
+    parser.add_argument(
+        "--objective", type=Path, metavar="FILE", help="a Python file with your own objective"
+    )
+    parser.add_argument(
+        "--allow-code", action="store_true", help="let the Python in the job's objective.code run"
+    )
+
+
+def allows_code(args: argparse.Namespace) -> bool:
+    """Naming a file is consent, and its text replaces any code that the job has."""
+    return bool(args.allow_code or args.objective)
 
 
 def resolve_job(args: argparse.Namespace) -> tuple[Job, RunFolder]:
@@ -33,6 +45,8 @@ def resolve_job(args: argparse.Namespace) -> tuple[Job, RunFolder]:
     changes = inputs.read_assignments(args.assignments)
     flags = {"model.name_or_path": args.model, "datasets[0].folder_path": args.data}
     changes |= {key: value for key, value in flags.items() if value is not None}
+    if args.objective:
+        changes["objective.code"] = _read_code(args.objective)
 
     job = Job()
     if args.job:
@@ -48,6 +62,13 @@ def resolve_job(args: argparse.Namespace) -> tuple[Job, RunFolder]:
         no_run = f"{folder.path} holds no run to resume. " if args.resume else ""
         raise TunetabError(f"{no_run}Name the data with --data PATH, or in a job file.")
     return job.with_process(process), folder
+
+
+def _read_code(path: Path) -> str:
+    try:
+        return decode_source(inputs.read_file(path, what="objective"))
+    except (SyntaxError, UnicodeError) as error:
+        raise TunetabError(f"The objective {path} is not UTF-8 text.") from error
 
 
 def read_run_inputs(job: Job) -> RunInputs:

@@ -9,30 +9,45 @@ from contextlib import contextmanager, suppress
 from tqdm import tqdm
 
 from tunetab.errors import TunetabError
+from tunetab.formats.manifest import ModelSource
 from tunetab.gpu.device import describe_bytes
 from tunetab.models.config import read_config
 from tunetab.text.chat import ChatFormat
 from tunetab.text.report import count_of
 from tunetab.training.events import Finished, Sampled, Started, Stepped, Validated, Warned
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import Job
+from tunetab.training.job import Job, Process, SaveSettings
+from tunetab.training.objectives.settings import TeacherSettings
 from tunetab.training.preparation import PreparedRun, prepare_run
 from tunetab.training.run import TrainingRun
-from tunetab_server.commands._inputs import loaded_model, open_without_weights
+from tunetab_server.commands._inputs import loaded_model, open_with_weights, open_without_weights
 from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.commands._run_inputs import RowProgress, anchored, read_run_inputs
+from tunetab_server.hub_upload import check_upload, push_to_hub
 from tunetab_server.progress import Progress, tell
 
 _PROMPT_SHOWN = 70
 
 
-async def prepare(inputs: RunInputs, folder: RunFolder, *, resume: bool) -> PreparedRun:
+async def prepare(
+    inputs: RunInputs, folder: RunFolder, *, resume: bool, allow_code: bool
+) -> PreparedRun:
     """Every check that needs neither the GPU nor the model's weights."""
+    save = inputs.process.save
+    if save.push_to_hub:
+        check_upload(_repository(save), private=save.hf_private)
     source = open_without_weights(inputs.process.model.name_or_path)
     config, chat = read_config(source.manifest.config), await ChatFormat.load(source)
     with RowProgress() as progress:
         prepared = await prepare_run(
-            inputs, config, chat, folder.checkpoints, resume=resume, on_progress=progress
+            inputs,
+            config,
+            chat,
+            folder.checkpoints,
+            resume=resume,
+            on_progress=progress,
+            allow_code=allow_code,
+            open_teacher=_open_teacher,
         )
     datasets = prepared.data.datasets
     for label, dataset in datasets.items():
@@ -40,13 +55,15 @@ async def prepare(inputs: RunInputs, folder: RunFolder, *, resume: bool) -> Prep
     return prepared
 
 
-async def train(job: Job, folder: RunFolder, *, resume: bool) -> Finished:
+async def train(job: Job, folder: RunFolder, *, resume: bool, allow_code: bool) -> Finished:
     await folder.refuse_overwriting(resume=resume)
-    prepared = await prepare(read_run_inputs(job), folder, resume=resume)
+    prepared = await prepare(read_run_inputs(job), folder, resume=resume, allow_code=allow_code)
     process = prepared.process
     with folder.locked():
         await folder.refuse_overwriting(resume=resume)  # another run may have just ended
-        async with loaded_model(process.model.name_or_path, process.model) as model:
+        async with loaded_model(
+            process.model.name_or_path, process.model, device_name=process.device
+        ) as model:
             run = await TrainingRun.create(model, prepared)
             try:
                 folder.write_job(anchored(job.with_process(process), folder))
@@ -55,7 +72,36 @@ async def train(job: Job, folder: RunFolder, *, resume: bool) -> Finished:
                     await _export(run, folder, finished)
             finally:
                 run.dispose()
+        if process.save.push_to_hub and not finished.stopped:
+            _upload(folder, process)
     return finished
+
+
+async def _open_teacher(teacher: TeacherSettings) -> ModelSource:
+    return open_with_weights(teacher.name_or_path or "", teacher)
+
+
+def _repository(save: SaveSettings) -> str:
+    if save.hf_repo_id is None:
+        raise TunetabError("save.push_to_hub needs save.hf_repo_id, as owner/name.")
+    return save.hf_repo_id
+
+
+def _upload(folder: RunFolder, process: Process) -> None:
+    save = process.save
+    try:
+        address = push_to_hub(folder.adapter, _repository(save), private=save.hf_private)
+    except TunetabError as error:
+        raise TunetabError(
+            f"{error} The adapter is whole in {folder.adapter}. To try the upload again: "
+            f"{_resume_command(folder, process)}"
+        ) from error
+    tell(f"Uploaded to {address}")
+
+
+def _resume_command(folder: RunFolder, process: Process) -> str:
+    consent = " --allow-code" if process.objective.code else ""
+    return f"tunetab train --out {shlex.quote(str(folder.path))} --resume{consent}"
 
 
 @contextmanager
@@ -129,7 +175,7 @@ def _describe_samples(sampled: Sampled) -> str:
 
 
 async def _export(run: TrainingRun, folder: RunFolder, finished: Finished) -> None:
-    again = f"tunetab train --out {shlex.quote(str(folder.path))} --resume"
+    again = _resume_command(folder, run.process)
     try:
         folder.write_adapter(await run.export_adapter())
         folder.write_logs(run.state)

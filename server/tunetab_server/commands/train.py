@@ -3,7 +3,7 @@
 import argparse
 import asyncio
 
-from tunetab_server.commands._run_inputs import add_job_arguments, resolve_job
+from tunetab_server.commands._run_inputs import add_job_arguments, allows_code, resolve_job
 from tunetab_server.commands._training import train
 
 HELP = "train a LoRA adapter on this machine's GPU"
@@ -14,5 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if asyncio.run(train(*resolve_job(args), resume=args.resume)).stopped:
+    job, folder = resolve_job(args)
+    if asyncio.run(train(job, folder, resume=args.resume, allow_code=allows_code(args))).stopped:
         raise KeyboardInterrupt
