@@ -7,6 +7,7 @@ import pytest
 from tunetab.errors import TunetabError
 from tunetab.formats.settings import describe, flatten
 from tunetab.training.job import (
+    Job,
     Process,
     TrainSettings,
     read_job,
@@ -37,6 +38,13 @@ PROCESS = {
 }
 JSON = json.dumps({"config": {"name": "café", "process": [PROCESS]}}, indent="\t")
 
+IMAGE_KEYS = """
+datasets[0].mask_path datasets[0].caption_ext datasets[0].shuffle_tokens datasets[0].resolution
+datasets[0].cache_latents_to_disk train.bypass_guidance_embedding train.train_unet
+train.train_text_encoder train.noise_scheduler model.is_flux model.is_lumina2 sample.width
+sample.height
+"""
+
 
 @pytest.mark.parametrize(("name", "text"), [("job.yaml", YAML), ("JOB.JSON", JSON)])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -48,9 +56,39 @@ def test_a_job_reads_alike_however_it_was_saved(name, text, encoding, line_end):
     assert (job.process.train.lr, job.process.train.steps) == (1e-4, 0)
 
 
-def test_a_written_job_reads_back():
-    process = with_settings(read_process(PROCESS), {"training_folder": "1e3", "train.lr": 1e-5})
-    assert read_job(write_job(process)).process == process
+@pytest.mark.parametrize("name", ["job.yaml", "job.json"])
+def test_a_written_job_reads_back(name):
+    prompts = [
+        "No",
+        "null",
+        "None",
+        "010",
+        "[1]",
+        " a: b # c",
+        "one\r\n two \n",
+        "é\x85\u2028",
+        "~",
+    ]
+    changes = {"training_folder": "1e3", "train.lr": 1e-5, "sample.prompts": prompts}
+    job = read_job(YAML.encode())
+    job = job.with_process(with_settings(job.process, changes | {"model.quantize": False}))
+    assert read_job(write_job(job, name=name), name=name) == job
+
+
+def test_unquoted_values_are_read_by_the_type_of_their_setting():
+    process = read_job(b"""
+config:
+  process:
+    - train: {steps: 010, shuffle: No, lr_scheduler: Cosine}
+      save: {dtype: float16}
+      sample:
+        neg:
+        prompts: [No, 1:30, 1.50, 2026-03-04]
+""").process
+    train = process.train
+    assert (train.steps, train.shuffle, train.lr_scheduler) == (10, False, "cosine")
+    assert (process.save.dtype, process.sample.neg) == ("f16", "")
+    assert process.sample.prompts == ("No", "1:30", "1.50", "2026-03-04")
 
 
 @pytest.mark.parametrize(
@@ -59,6 +97,15 @@ def test_a_written_job_reads_back():
         ("", "is empty"),
         ("[1]", "must hold keys and values"),
         ("config: [", "cannot be read"),
+        ("```yaml\njob: train\n```", "Take away any ``` lines"),
+        ("job:\xa0train\nconfig: {}", "no-break spaces"),
+        ("config:\n\xa0\xa0name: a", r"Unknown setting '\\xa0\\xa0name'"),
+        ("config:\n\tname: a", "line 2: YAML takes spaces"),
+        ('config: {name: "C:\\new"}', "control character"),
+        ("config: {process: [{sample: {prompts: [Say: hi]}}]}", "in quotes"),
+        ("config: {process: [{sample: {sampler: flowmatch}}]}", "for image models"),
+        ("config: {process: [{train: {steps: 1.000}}]}", "without a separator"),
+        ("config: {process: [{device: tpu}]}", "device cannot be 'tpu'"),
         ("format_version: 2\nnovelty: 1", "version 2.*Update Tunetab"),
         ("train: {lr: 1}", "belongs in the list under config.process"),
         ("config: {process: []}", "one process, not 0"),
@@ -174,6 +221,16 @@ def test_unknown_keys_get_advice(key, advice):
 def test_settings_made_in_python_are_checked_too():
     with pytest.raises(TunetabError, match="batch_size cannot be 0"):
         TrainSettings(batch_size=0)
+
+
+def test_every_setting_has_a_title_and_a_description():
+    assert [each.key for each in describe(Job) if not (each.title and each.description)] == []
+
+
+def test_keys_for_image_models_say_so():
+    for key in IMAGE_KEYS.split():
+        with pytest.raises(TunetabError, match=f"{re.escape(key)} is for image models"):
+            with_settings(Process(), {key: "1"})
 
 
 def test_the_manual_lists_every_setting():

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import inspect
@@ -23,6 +23,9 @@ _OTHER_SPELLINGS = {
     "bfloat16": "bf16",
 }
 _GROUPED_DIGITS = re.compile(r"\d{1,3}\.\d{3}")
+
+# A name or a path. In double quotes, the backslashes of C:\new\train.csv make control characters.
+Label = Annotated[str, msgspec.Meta(min_length=1, pattern=r"\A[^\x00-\x1f\x7f]*\Z")]
 
 
 class Unquoted(str):
@@ -160,10 +163,12 @@ def _read_unquoted(value: object, info: inspect.Type, key: str) -> object:
         return {name: _read_unquoted(each, item, key) for name, each in value.items()}
     if value is None and isinstance(info, inspect.VarTupleType):  # a heading with no items
         return []
+    if value is None and info == inspect.StrType():  # text that may be empty
+        return ""
     if not isinstance(value, str):
         return value
     if isinstance(first, inspect.LiteralType):
-        spelt = _OTHER_SPELLINGS.get(value.lower(), value.lower())
+        spelt = _OTHER_SPELLINGS.get(word := value.strip().lower(), word)
         if spelt in first.values:
             return spelt
     if not isinstance(value, Unquoted):
@@ -209,6 +214,10 @@ def _convert(value: object, annotation: Any, key: str, *, strict: bool) -> Any:
         reason = str(error).replace("`", "").replace("Expected", "expected")
         if isinstance(info, inspect.LiteralType):
             reason = "expected " + " or ".join(map(str, info.values))
+        elif "matching regex" in reason:
+            reason = "it holds a control character. In a path, write / for a backslash"
+        elif reason.startswith("expected str") and "got object" in reason:
+            reason = "expected text. Put text that holds ': ' or begins with { in quotes"
         raise TunetabError(f"{key} cannot be {value!r}: {reason}.") from error
     if isinstance(converted, float) and not math.isfinite(converted):
         raise TunetabError(f"{key} cannot be {value!r}: expected a finite number.")
@@ -216,7 +225,7 @@ def _convert(value: object, annotation: Any, key: str, *, strict: bool) -> Any:
 
 
 def _unknown_key(section: type[Settings], key: str, path: str) -> TunetabError:
-    where = _join(path, key)
+    where = _join(path, key if key.isprintable() and key == key.strip() else ascii(key))
     if reason := section.refused_keys.get(key.partition(".")[0]):
         return TunetabError(f"The setting {where} {reason}.")
     known = list(_leaf_keys(section))

@@ -12,6 +12,10 @@ from tunetab.formats.settings import Unquoted
 MAX_VALUES = 100_000
 
 _NULL, _MERGE, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
+_SIGNS_OF_PASTING = {
+    "\N{NO-BREAK SPACE}".encode(): "It holds no-break spaces, which YAML does not count as spaces",
+    b"```": "Take away any ``` lines around it",
+}
 
 
 def parse_settings_file(data: bytes, *, name: str) -> object:
@@ -22,7 +26,14 @@ def parse_settings_file(data: bytes, *, name: str) -> object:
         else:
             given = yaml.load(data, _Loader)
     except yaml.MarkedYAMLError as error:
-        raise TunetabError(f"{name} cannot be read: {_describe(error)}.") from error
+        hints = [hint for mark, hint in _SIGNS_OF_PASTING.items() if mark in data]
+        problem = ". ".join([_describe(error), *hints])
+        raise TunetabError(f"{name} cannot be read: {problem}.") from error
+    except json.JSONDecodeError as error:
+        raise TunetabError(
+            f"{name} cannot be read: line {error.lineno}, column {error.colno}: {error.msg}. JSON "
+            "takes no comments, no comma after a last item and no ``` around it."
+        ) from error
     except (UnicodeError, yaml.YAMLError) as error:
         raise TunetabError(f"{name} is not UTF-8 text. Save it with that encoding.") from error
     except (ValueError, RecursionError) as error:

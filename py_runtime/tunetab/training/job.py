@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
 from tunetab.formats.quantization.settings import Quantization
-from tunetab.formats.settings import Settings, about, read_settings
+from tunetab.formats.settings import Label, Settings, about, read_settings
 from tunetab.formats.settings import with_settings as with_settings  # noqa: PLC0414
 from tunetab.formats.settings_file import parse_settings_file, write_settings_file
 from tunetab.gpu.choice import DeviceChoice
@@ -30,7 +30,7 @@ Amount = Annotated[float, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Strength = Annotated[float, Meta(ge=-1e6, le=1e6)]
-Name = Annotated[str, Meta(min_length=1)]
+Text = Annotated[str, Meta(min_length=1)]
 Scheduler = Literal["constant", "linear", "cosine"]
 
 _FOR_IMAGES = "is for image models, and Tunetab trains text models"
@@ -48,7 +48,7 @@ class ModelSettings(Quantization, frozen=True, kw_only=True):
     refused_keys: ClassVar[Mapping[str, str]] = _for_images("is_flux is_lumina2")
 
     name_or_path: Annotated[
-        Name, about("Model", "A Hugging Face id, a local folder or a .gguf file.")
+        Label, about("Model", "A Hugging Face id, a local folder or a .gguf file.")
     ] = DEFAULT_MODEL
 
 
@@ -57,9 +57,9 @@ class DatasetSettings(Settings, frozen=True, kw_only=True):
         "mask_path caption_ext shuffle_tokens cache_latents_to_disk resolution"
     )
 
-    folder_path: Annotated[Name | None, about("Data", "A data file, or a folder of them.")] = None
+    folder_path: Annotated[Label | None, about("Data", "A data file, or a folder of them.")] = None
     validation_path: Annotated[
-        Name | None,
+        Label | None,
         about("Validation data", "A file or folder of held-out rows, read as the data is."),
     ] = None
     columns: Annotated[Columns, about("Columns", "Which column holds each part of a row.")] = (
@@ -114,7 +114,7 @@ class NetworkSettings(Settings, frozen=True, kw_only=True):
         about("Modules", "The linear modules to adapt, such as q_proj and v_proj. Unset, all."),
     ] = None
     pretrained_lora_path: Annotated[
-        Name | None,
+        Label | None,
         about("Starting adapter", "A PEFT folder or a checkpoint, whose rank and targets stay."),
     ] = None
 
@@ -239,7 +239,7 @@ class SaveSettings(Settings, frozen=True, kw_only=True):
     push_to_hub: Annotated[
         bool, about("Upload to the Hub", "Upload the finished adapter to Hugging Face.")
     ] = False
-    hf_repo_id: Annotated[Name | None, about("Hub repository", "Where to, as owner/name.")] = None
+    hf_repo_id: Annotated[Label | None, about("Hub repository", "Where to, as owner/name.")] = None
     hf_private: Annotated[
         bool, about("Private repository", "Whether the upload is kept from the public.")
     ] = True
@@ -256,7 +256,7 @@ class SampleSettings(Settings, frozen=True, kw_only=True):
     }
 
     prompts: Annotated[
-        tuple[Name, ...], about("Sample prompts", "Answered before training and along the way.")
+        tuple[Text, ...], about("Sample prompts", "Answered before training and along the way.")
     ] = ()
     held_out_prompts: Annotated[
         Count, about("Held-out prompts", "How many held-out rows are answered as well.")
@@ -290,7 +290,7 @@ class Process(Settings, frozen=True, kw_only=True):
         "text_trainer"
     )
     training_folder: Annotated[
-        Name, about("Output folder", "Where the command line puts the run, under the job's name.")
+        Label, about("Output folder", "Where the command line puts the run, under the job's name.")
     ] = "output"
     device: Annotated[
         str, about("Device", "auto, cpu, gpu:N, cuda:N (NVIDIA) or mps (Apple), with N from 0.")
@@ -313,7 +313,7 @@ class Process(Settings, frozen=True, kw_only=True):
 
 
 class JobConfig(Settings, frozen=True, kw_only=True):
-    name: Annotated[Name | None, about("Name", "The run's name, and that of its folder.")] = None
+    name: Annotated[Label | None, about("Name", "The run's name, and that of its folder.")] = None
     process: Annotated[tuple[Process, ...], about("Process", "Exactly one.")] = (Process(),)
 
     def __post_init__(self) -> None:
