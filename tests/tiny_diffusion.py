@@ -1,5 +1,7 @@
 """A tiny random DiffusionGemma saved by transformers, and transformers' own run of it."""
 
+import json
+import shutil
 from unittest import mock
 
 import numpy as np
@@ -12,6 +14,7 @@ from transformers.models.diffusion_gemma.generation_diffusion_gemma import (
 
 from portable.diffusion_cases import gumbel_noise
 from tiny_tokenizer import END_OF_TURN, save_tiny_tokenizer
+from tunetab.benchmark.shapes import SHAPES
 
 CANVAS, VOCABULARY = 14, 331
 # The window is shorter than a canvas, and the cap low enough to bend every large logit.
@@ -77,6 +80,14 @@ def save_tiny_diffusion(folder, **text):
     )
     model.to(torch.bfloat16).save_pretrained(folder)
     return save_tiny_tokenizer(folder)
+
+
+def save_huge_config(folder, tiny):
+    """The tiny model's files, under a config beyond any one card."""
+    shutil.copytree(tiny, folder)
+    config = SHAPES["diffusiongemma-26b-a4b"] | {"num_hidden_layers": 900}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
 
 
 def load_reference(folder):

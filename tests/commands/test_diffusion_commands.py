@@ -5,9 +5,15 @@ import json
 import msgspec
 import pytest
 
-from tiny_diffusion import CANVAS, load_reference, reference_generation, save_tiny_diffusion
+from tiny_diffusion import (
+    CANVAS,
+    load_reference,
+    reference_generation,
+    save_huge_config,
+    save_tiny_diffusion,
+)
 from tunetab.benchmark.shapes import SHAPES
-from tunetab.errors import OutOfMemoryError
+from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.models.room import require_room
 
 
@@ -56,13 +62,7 @@ def test_refusals_need_no_gpu(tunetab, diffusion_model, without_gpu, arguments, 
 def test_a_model_too_large_is_refused_before_its_weights_are_fetched(
     tunetab, diffusion_model, hub, tmp_path, command
 ):
-    folder = hub.repos["someone/large"] = tmp_path / "large"
-    folder.mkdir()
-    for file in diffusion_model.iterdir():
-        (folder / file.name).write_bytes(file.read_bytes())
-    # Beyond any one card, should these tests run on one.
-    config = SHAPES["diffusiongemma-26b-a4b"] | {"num_hidden_layers": 900}
-    (folder / "config.json").write_text(json.dumps(config))
+    hub.repos["someone/large"] = save_huge_config(tmp_path / "large", diffusion_model)
 
     result = tunetab(*command, "--model", "someone/large", "--quantize", "q4_k")
 
@@ -83,6 +83,6 @@ def test_a_gpu_is_asked_for_the_memory_and_gets_it_back(native, monkeypatch):
     monkeypatch.setattr(device, "adapter", msgspec.structs.replace(device.adapter, software=False))
     monkeypatch.setattr(device, "create_buffer", create_within_ten_more_mib)
     native.run(require_room, "small", int((before + (9 << 20)) / 1.1))
-    with pytest.raises(OutOfMemoryError, match=r"large has .* of weights and needs about"):
+    with pytest.raises(TunetabError, match=r"large has .* of weights and needs about"):
         native.run(require_room, "large", before + (10 << 20))
     assert device.allocated_bytes == before

@@ -1,6 +1,6 @@
 """The models that the server offers or that the user names, their formats, and their import."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 
 import msgspec
@@ -42,7 +42,11 @@ def _unreachable(subject: str, cause: Exception) -> TunetabError:
 
 
 class Catalog:
-    def __init__(self, host: Host, cache: ModelCache) -> None:
+    def __init__(
+        self, host: Host, cache: ModelCache, *, require_room: Callable[[str, int], Awaitable[None]]
+    ) -> None:
+        """`require_room` gets a model's name and the bytes of its weights, before any import."""
+        self._require_room = require_room
         self._host = host
         self._cache = cache
         self._listed: dict[str, _Listed] = {}
@@ -165,6 +169,7 @@ class Catalog:
         variant = (
             variants.with_settings(settings) if settings else variants.choose(self.wanted_format)
         )
+        await self._require_room(name, variant.weights.size)
         if (name, variant.settings) not in self._manifests:
             await self._import(name, variant.settings, area)
         return self._manifests[name, variant.settings]

@@ -8,6 +8,7 @@ from tunetab.errors import DeviceError
 from tunetab.formats.manifest import Blob, Manifest
 from tunetab.gpu.device import AdapterInfo, Device
 from tunetab.models.model import Model, load_model
+from tunetab.models.room import require_room
 from tunetab.tab import events
 from tunetab.tab.areas import Area
 from tunetab.tab.catalog import Catalog
@@ -30,6 +31,7 @@ class Engine:
         self._cache = cache
         self._device: Device | None = None
         self._model: Model | None = None
+        self._largest_fitting = 0
         self._chat_format: tuple[dict[str, Blob], ChatFormat] | None = None
         self.newest_device: Device | None = None  # open or not: enough to plan for
 
@@ -77,6 +79,12 @@ class Engine:
         if self._device is not None:
             self._device.close()
         self._device = self._model = None
+
+    async def require_room(self, name: str, weight_bytes: int) -> None:
+        """With no device it lets everything pass, since data can still be checked."""
+        if self._device is not None and weight_bytes > self._largest_fitting:
+            await require_room(await self.open_device(), name, weight_bytes)
+            self._largest_fitting = weight_bytes
 
     def unload_model(self) -> None:
         """Nothing may still be running on it."""

@@ -34,7 +34,7 @@ class Shell:
         host, stale = self.host, partial(self.send, Refresh())
         self.cache = await ModelCache.open(host, partial(self.area("model").notify, "warning"))
         self.store = await RunStore.open(host, make_room=self.cache.clear)
-        self.catalog = Catalog(host, self.cache)
+        self.catalog = Catalog(host, self.cache, require_room=self._require_room)
         self.engine = Engine(host, self.catalog, self.cache, loaded=self.changed)
         self.gpu = GpuUse(host, self.engine, changed=self.changed)
         await self.catalog.load()
@@ -53,6 +53,9 @@ class Shell:
         )
         host.on_other_tab(stale)
         await self.runs.refresh()
+
+    async def _require_room(self, name: str, weight_bytes: int) -> None:
+        await self.engine.require_room(name, weight_bytes)
 
     def area(self, name: str) -> Area:
         """The area that a template places with `feedback(name)`."""
