@@ -161,6 +161,11 @@ class ChatView(View):
         messages = {answer.side: chat.messages(last, answer.side) for answer in answers}
         failed = False
         try:
+            if chat.subject.run is None and not self.shell.catalog.variant(chat.subject.model):
+                # Which settings apply depends on the kind of model, which is not yet known.
+                self.area.begin("Looking up the model")
+                await self.shell.catalog.variants(chat.subject.model)
+                params = self._reading().params
             await self._answerer.answer(chat.subject, answers, messages, params)
         except Exception as error:
             failed = True
