@@ -29,11 +29,14 @@ def test_it_chats_with_what_it_trained_as_peft_does_and_frees_the_gpu(native, st
             ([ROW], {"save.save_every": 1}, "save.save_every cannot be set here"),
             ([ROW], {"network.pretrained_lora_path": "x"}, "cannot be set here"),
             ([ROW], {"train.stpes": 1}, "stpes"),
+            ([ROW], {"objective.code": "raise SystemExit"}, "none of it was run"),
             ("rows.jsonl", {}, "must be a list"),
             ([{"text": object()}], {}, "only what JSON can"),
         ]:
             with pytest.raises(TunetabError, match=message):
                 await tuner.train(rows, settings)
+        with pytest.raises(TunetabError, match="it ran"):
+            await tuner.train([ROW], {"objective.code": "raise OSError('it ran')"}, allow_code=True)
         tuned = await tuner.chat("cat", temperature=0, n_predict=4)
         tuner.close()
         assert device.allocated_bytes == before

@@ -66,10 +66,11 @@ class Tuner:
         settings: Mapping[str, object] | None = None,
         *,
         on_step: Callable[[Stepped], object] | None = None,
+        allow_code: bool = False,
     ) -> None:
         """Trains a new adapter on rows as a JSONL file has them, under a job's `--set` keys."""
         inputs = _read_inputs(rows, settings or {})
-        prepared = await prepare_run(inputs, self._model.config, self._chat)
+        prepared = await prepare_run(inputs, self._model.config, self._chat, allow_code=allow_code)
         report = prepared.data.datasets[_ROWS].report
         if report.dropped or report.cut or report.warnings or report.format_note:
             warnings.warn(report.summary(), stacklevel=2)
