@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tunetab.training.objectives.starters import STARTERS
+from tunetab_server.commands._run_folder import RunFolder
 
 CODE = f"objective.code={next(iter(STARTERS.values()))}"
 
@@ -78,3 +79,19 @@ def test_a_job_is_checked_when_it_is_added(tunetab, add):
         assert (result.status, message in result.err) == (1, True)
     assert (len(listed(tunetab)), Path("taken/tunetab-job.yaml").read_bytes()) == (1, before)
     assert not Path("output").exists()
+
+
+def test_ctrl_c_in_a_last_step_ends_the_queue_and_nothing_builds_on_that_job(
+    tunetab, add, monkeypatch
+):
+    add("--out", "first")
+    add(settings=["network.pretrained_lora_path=first/adapter"])
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "append", lambda *_: signal.raise_signal(signal.SIGINT))
+        assert tunetab("queue", "run").status == 130
+    assert [(job["state"], job["saved_step"]) for job in listed(tunetab)] == [
+        ("waiting", 1),
+        ("waiting", 0),
+    ]
+    Path("first/tunetab-job.yaml").unlink()
+    assert "adapter of job 1, which is not done" in tunetab("queue", "run").err

@@ -214,3 +214,19 @@ def test_a_bad_job_is_refused_before_the_model_loads(train, chat_model, flags, m
     assert (result.status, result.out) == (1, "")
     assert message in result.err
     assert not Path("run").exists()
+
+
+def test_an_upload_is_checked_first_and_can_be_tried_again(train, hub_account, monkeypatch):
+    settings = ["train.steps=1", "save.push_to_hub=true", "save.hf_repo_id=someone/tiny"]
+    hub_account.uploads["someone/tiny"] = {"private": False, "files": {}}
+    assert "is public" in train(settings=settings).err
+    assert not Path("run").exists()
+
+    hub_account.uploads.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(hub_account, "refuses_commits", True)
+        assert "again: tunetab train --out run --resume" in train(settings=settings).err
+    assert train("--resume", settings=settings).status == 0
+    uploaded = hub_account.uploads["someone/tiny"]
+    assert uploaded["files"]["adapter_model.safetensors"] == Path("run", WEIGHTS).read_bytes()
+    assert uploaded["private"]

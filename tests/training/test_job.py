@@ -237,3 +237,5 @@ def test_the_manual_lists_every_setting():
     manual = (Path(__file__).parents[2] / "docs" / "jobs.md").read_text(encoding="utf-8")
     keys = [setting.key for setting in describe(Process) if ".columns." not in setting.key]
     assert [key for key in keys if f"`{key}`" not in manual] == []
+    example = manual.partition("```yaml\n")[2].partition("```")[0]
+    assert read_job(example.encode()).process.datasets[1].is_reg

@@ -333,6 +333,23 @@ async def test_no_dataset_trains_on_a_held_out_row(tiny):
         assert "line 2: It is in the training data too" in data.warnings[0]
 
 
+@on_device
+async def test_a_cache_follows_each_change_and_keeps_only_what_is_in_use(tiny):
+    cache, split = {}, {"train.validation_fraction": 0.3}
+    for settings, rows in [
+        (split, ROWS),
+        (split | {"train.epochs": 1}, ROWS),
+        (split | {"train.seed": 2}, ROWS),
+        ({"datasets[0].network_weight": 2}, ROWS),
+        ({"train.max_length": 24}, ROWS),
+        ({"train.max_length": 24}, OTHER),
+    ]:
+        inputs = inputs_of(settings, rows=rows)
+        warm, cold = [await read_run_data(inputs, tiny.chat, cache=each) for each in (cache, None)]
+        assert (warm.training, warm.total_steps) == (cold.training, cold.total_steps)
+        assert (warm.batches.for_step(1), len(cache)) == (cold.batches.for_step(1), 2)
+
+
 def test_inputs_come_back_from_their_files(tiny):
     job = inputs_of({}).job
     paths = {"datasets[0].folder_path": "../a.csv", "datasets[1].folder_path": "/docs"}

@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from statistics import fmean
 
 from tunetab.training.events import Task
 
@@ -25,7 +24,7 @@ class Pace:
         self._clock = clock
         self._recorded = 0
         self._steps = self._tokens = self._seconds = 0.0  # sums in which old steps fade
-        self._pauses: dict[Task, list[float]] = defaultdict(list)
+        self._pauses: dict[Task, deque[float]] = defaultdict(lambda: deque(maxlen=MEMORY_STEPS))
         self.start()
 
     def start(self) -> None:
@@ -73,7 +72,7 @@ class Pace:
         timed_saves = training / max(self._save_seconds, self._step_seconds)
         counts = {**pauses, "saving": max(pauses.get("saving", 0), timed_saves)}
         return training + sum(
-            counts.get(task, 0) * fmean(seconds[-MEMORY_STEPS:])
+            counts.get(task, 0) * sum(seconds) / len(seconds)
             for task, seconds in self._pauses.items()
         )
 

@@ -1,6 +1,7 @@
 """A job's datasets as the examples that it trains on and validates on. It needs no GPU."""
 
 import asyncio
+import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -12,9 +13,10 @@ from tunetab.errors import TunetabError
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, Example, read_dataset_in_steps, without_system_prompt
 from tunetab.text.report import list_notes
+from tunetab.text.rows import Data
 from tunetab.text.validation import split_validation, without_overlap
 from tunetab.training.batches import Batches, Item, count_steps
-from tunetab.training.inputs import RunInputs
+from tunetab.training.inputs import RunInputs, data_paths
 from tunetab.training.job import DatasetSettings, TrainSettings
 from tunetab.training.packing import Pair, Sample, Unit
 
@@ -80,7 +82,7 @@ class _Reading:
 
 
 # What `read_run_data` read last. Keep one, and a change of settings reads only what it must.
-DataCache = dict[Hashable, _Reading]
+DataCache = dict[Hashable, _Reading | RunData]
 
 
 async def read_run_data(
@@ -92,7 +94,21 @@ async def read_run_data(
 ) -> RunData:
     datasets, settings = inputs.process.datasets, inputs.process.train
     _check_datasets(datasets)
-    reader = _Reader(inputs, chat, {} if cache is None else cache, on_progress)
+    cache = {} if cache is None else cache
+    contents = tuple(_hashable(inputs.data[path]) for path in data_paths(inputs.process))
+    how = settings.max_length, settings.validation_fraction, settings.seed, chat.fingerprint
+    data = cache.get(key := (datasets, contents, how))
+    if not isinstance(data, RunData):
+        data = cache[key] = await _read_all(inputs, _Reader(inputs, chat, cache, on_progress))
+    return dataclasses.replace(data, settings=settings)
+
+
+def _hashable(data: Data) -> Hashable:
+    return tuple(data.items()) if isinstance(data, Mapping) else data
+
+
+async def _read_all(inputs: RunInputs, reader: "_Reader") -> RunData:
+    datasets, settings = inputs.process.datasets, inputs.process.train
     main: list[Example] = []
     replay: list[Example] = []
     separate: dict[str, list[Example]] = {}
@@ -185,10 +201,10 @@ class _Reader:
 
     async def _reading(self, path: str, settings: DatasetSettings) -> _Reading:
         data, name = self._inputs.data[path], PurePath(path).name or path
-        contents = tuple(data.items()) if isinstance(data, Mapping) else data
         how = settings.columns, settings.default_caption, self._max_length, self._chat.fingerprint
-        self._used.add(key := (name, contents, how))
-        if key not in self._cache:
+        self._used.add(key := (name, _hashable(data), how))
+        reading = self._cache.get(key)
+        if not isinstance(reading, _Reading):
             dataset = await read_dataset_in_steps(
                 data,
                 self._chat,
@@ -198,8 +214,8 @@ class _Reader:
                 default_system=settings.default_caption,
                 on_progress=partial(self._on_progress, name),
             )
-            self._cache[key] = _Reading(dataset)
-        return self._cache[key]
+            reading = self._cache[key] = _Reading(dataset)
+        return reading
 
     async def _twins(self, path: str, reading: _Reading) -> list[Example]:
         if reading.twins is None:

@@ -55,7 +55,8 @@ async def prepare(
     return prepared
 
 
-async def train(job: Job, folder: RunFolder, *, resume: bool, allow_code: bool) -> Finished:
+async def train(job: Job, folder: RunFolder, *, resume: bool, allow_code: bool) -> bool:
+    """False if the user interrupted it, even in its last step."""
     await folder.refuse_overwriting(resume=resume)
     prepared = await prepare(read_run_inputs(job), folder, resume=resume, allow_code=allow_code)
     process = prepared.process
@@ -67,14 +68,13 @@ async def train(job: Job, folder: RunFolder, *, resume: bool, allow_code: bool) 
             run = await TrainingRun.create(model, prepared)
             try:
                 folder.write_job(anchored(job.with_process(process), folder))
-                with _stopping_on_signal(run):
-                    finished = await _follow(run, folder)
-                    await _export(run, folder, finished)
+                with _stopping_on_signal(run) as signals:
+                    await _export(run, folder, await _follow(run, folder))
             finally:
                 run.dispose()
-        if process.save.push_to_hub and not finished.stopped:
+        if process.save.push_to_hub and not signals:
             _upload(folder, process)
-    return finished
+    return not signals
 
 
 async def _open_teacher(teacher: TeacherSettings) -> ModelSource:
@@ -105,8 +105,11 @@ def _resume_command(folder: RunFolder, process: Process) -> str:
 
 
 @contextmanager
-def _stopping_on_signal(run: TrainingRun) -> Iterator[None]:
-    def stop(*_: object) -> None:
+def _stopping_on_signal(run: TrainingRun) -> Iterator[list[int]]:
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
         run.stop()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with suppress(RuntimeError):  # the signal came in the middle of another write
@@ -114,7 +117,7 @@ def _stopping_on_signal(run: TrainingRun) -> Iterator[None]:
 
     earlier = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield
+        yield received
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

@@ -2,8 +2,9 @@
 
 import argparse
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -108,7 +109,11 @@ async def _add(queue: JobQueue, args: argparse.Namespace) -> None:
             "with --out."
         )
     await folder.refuse_overwriting(resume=args.resume)
-    inputs = read_run_inputs(_without_awaited_adapter(job, [*map(Path, pending)]))
+    checkable = job
+    if _awaited(job, pending.values()):
+        without = with_settings(job.process, {"network.pretrained_lora_path": None})
+        checkable = job.with_process(without)
+    inputs = read_run_inputs(checkable)
     prepared = await prepare(inputs, folder, resume=args.resume, allow_code=allows_code(args))
     for warning in prepared.warnings:
         tell(f"Warning: {warning}")
@@ -119,12 +124,12 @@ async def _add(queue: JobQueue, args: argparse.Namespace) -> None:
     print(entry.id)
 
 
-def _without_awaited_adapter(job: Job, earlier: list[Path]) -> Job:
-    """A job may start from what an earlier one has yet to write, which cannot be checked now."""
+def _awaited(job: Job, entries: Iterable[Entry]) -> Entry | None:
+    """The entry that has yet to write the adapter that the job starts from."""
     start = job.process.network.pretrained_lora_path
-    if start and expand_home(start).resolve() in (RunFolder(path).adapter for path in earlier):
-        return job.with_process(with_settings(job.process, {"network.pretrained_lora_path": None}))
-    return job
+    path = expand_home(start).resolve() if start else None
+    unfinished = (entry for entry in entries if entry.state != "done")
+    return next((each for each in unfinished if RunFolder(Path(each.target)).adapter == path), None)
 
 
 async def _list(queue: JobQueue, args: argparse.Namespace) -> None:
@@ -150,7 +155,7 @@ async def _run(queue: JobQueue, _: argparse.Namespace) -> None:
         cause = f" {entry.error}" if entry.error else ""
         tell(f"Job {entry.id} ({entry.target}): {entry.state}.{cause}")
 
-    await queue.run(_train, saved_step=_saved_step, on_change=report)
+    await queue.run(partial(_train, queue), saved_step=_saved_step, on_change=report)
     if any(entry.pending for entry in latest.values()):
         tell("To go on with the queue: tunetab queue run")
         raise KeyboardInterrupt
@@ -162,11 +167,14 @@ async def _run(queue: JobQueue, _: argparse.Namespace) -> None:
     tell(f"{count_of(len(latest), 'job')} done." if latest else "No job is waiting.")
 
 
-async def _train(entry: Entry) -> bool:
+async def _train(queue: JobQueue, entry: Entry) -> bool:
     folder = RunFolder(Path(entry.target))
+    job = folder.read_job()
+    # A job that was stopped on the way has left an adapter, but not the one that was meant.
+    if (source := _awaited(job, await queue.entries())) is not None:
+        raise TunetabError(f"It starts from the adapter of job {source.id}, which is not done.")
     resume = folder.metrics.exists() or bool(await folder.checkpoints.steps())
-    finished = await train(folder.read_job(), folder, resume=resume, allow_code=entry.allow_code)
-    return not finished.stopped
+    return await train(job, folder, resume=resume, allow_code=entry.allow_code)
 
 
 async def _saved_step(entry: Entry) -> int:

@@ -15,5 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     job, folder = resolve_job(args)
-    if asyncio.run(train(job, folder, resume=args.resume, allow_code=allows_code(args))).stopped:
+    if not asyncio.run(train(job, folder, resume=args.resume, allow_code=allows_code(args))):
         raise KeyboardInterrupt
