@@ -40,7 +40,11 @@ class Draft:
             if key == "general.alignment":
                 writer.add_custom_alignment(value)
             elif key != "general.architecture" and value is not None:
-                writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+                is_count = type(value) is int and value >= 0  # llama.cpp wants those unsigned
+                kinds = gguf.GGUFValueType
+                writer.add_key_value(
+                    key, value, kinds.UINT32 if is_count else kinds.get_type(value)
+                )
         for name, (kind, data) in self.tensors.items():
             writer.add_tensor(name, data, raw_dtype=kind)
         writer.write_header_to_file()

@@ -1,0 +1,69 @@
+"""The files of each format. Nothing is merged until a large one is streamed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tunetab.errors import TunetabError
+from tunetab.export.card import CARD_FILE, write_card
+from tunetab.export.chat_files import ExportedChat
+from tunetab.export.merged_gguf import MergedGguf, general_keys
+from tunetab.export.merged_safetensors import merged_files
+from tunetab.export.modelfile import MODELFILE, write_modelfile
+from tunetab.export.output import Files
+from tunetab.export.request import Export
+from tunetab.formats.gguf_lora import write_gguf_lora
+from tunetab.formats.names import loads_nested
+from tunetab.formats.peft import write_peft
+from tunetab.generation.adapters import gguf_layout
+
+
+@dataclass(kw_only=True)
+class Contents:
+    chat: ExportedChat
+    files: Files = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)  # of the files, by their usual names
+    warnings: list[str] = field(default_factory=list)
+
+
+async def plan_export(export: Export, *, rename: Callable[[str], str] = str) -> Contents:
+    """Refuses a model that the format cannot express. `rename` may change any usual name."""
+    manifest = export.base.manifest
+    chat = await ExportedChat.load(export.base, export.prompting)
+    contents = Contents(chat=chat)
+    files: Files = {}
+    match export.format:
+        case "peft":
+            nested = loads_nested(manifest.config)
+            files |= write_peft(export.adapter, base_model=manifest.name, nested=nested)
+            files |= chat.template_file()
+        case "merged":
+            files |= merged_files(export, chat)
+        case "gguf":
+            files[export.name] = MergedGguf(export, chat).stream
+            try:
+                files[MODELFILE] = write_modelfile(chat, gguf_name=export.name)
+            except TunetabError as error:
+                contents.warnings.append(
+                    f"There is no Modelfile, as Ollama cannot follow the chat template: {error}. "
+                    "llama.cpp reads the template from the GGUF file."
+                )
+        case "gguf-lora":
+            layout = gguf_layout(export.config)
+            files[export.name] = write_gguf_lora(export.adapter, layout, general_keys(export))
+            files |= chat.template_file()
+    contents.names = {name: rename(name) for name in [*files, CARD_FILE]}
+    files[CARD_FILE] = write_card(export, contents.names)
+    contents.files = {contents.names[name]: content for name, content in files.items()}
+
+    delta_net = export.config.delta_net
+    if export.format == "gguf" and delta_net and delta_net.key_size != delta_net.value_size:
+        contents.warnings.append(
+            "llama.cpp will not load this file: it needs DeltaNet's keys and values to have one "
+            f"size, and they have {delta_net.key_size} and {delta_net.value_size}."
+        )
+    if token := chat.format.control_tokens.search(export.prompting.system_prompt):
+        contents.warnings.append(
+            f"The system prompt holds {token[0]}. Tunetab reads that as text, and other programs "
+            "will read it as a control token."
+        )
+    return contents

@@ -1,0 +1,179 @@
+"""`tunetab export`: an adapter as files for transformers, llama.cpp or Ollama."""
+
+import argparse
+import asyncio
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from tunetab.errors import DeviceError, TunetabError
+from tunetab.export.card import usage
+from tunetab.export.check import check_export
+from tunetab.export.checksums import CHECKSUMS_FILE
+from tunetab.export.contents import Contents, plan_export
+from tunetab.export.output import FolderOutput, total_size, write_files
+from tunetab.export.provenance import describe_training, prompting_of
+from tunetab.export.request import TYPES, Export, ExportType, Prompting, choose_type
+from tunetab.formats.manifest import ModelSource
+from tunetab.formats.quantization.settings import Quantization
+from tunetab.models.config import read_config
+from tunetab.models.lora import check_lora
+from tunetab.models.model import load_model
+from tunetab_server.commands import _inputs as inputs
+from tunetab_server.commands._adapter_origin import AdapterOrigin, find_origin
+from tunetab_server.commands._export_place import ExportPlace
+from tunetab_server.progress import Progress, tell
+
+HELP = "write an adapter, or a model with it merged in, for other programs"
+
+_AS_STORED = Quantization(quantize=False)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, metavar="M", help=inputs.MODEL_HELP)
+    parser.add_argument(
+        "--adapter",
+        required=True,
+        type=Path,
+        metavar="DIR",
+        help="a PEFT adapter's folder, or a checkpoint file",
+    )
+    parser.add_argument(
+        "--format",
+        required=True,
+        choices=TYPES,
+        help="peft and merged are for transformers; gguf and gguf-lora for llama.cpp and Ollama",
+    )
+    parser.add_argument(
+        "--out", required=True, metavar="PATH", help="a new folder or, for GGUF, a new file"
+    )
+    parser.add_argument(
+        "--dtype",
+        type=str.lower,
+        choices=get_args(ExportType),
+        help="of a merged model's weights (default: f16); q8_0 is for gguf",
+    )
+    parser.add_argument(
+        "--base",
+        choices=["trained", "original"],
+        help="if training quantised the model, which weights to merge into (default: trained)",
+    )
+    parser.add_argument(
+        "--system", metavar="TEXT", help="the default system prompt (default: that of the run)"
+    )
+    parser.add_argument(
+        "--no-check", action="store_true", help="do not run the export on the GPU to compare it"
+    )
+    parser.add_argument(
+        "--push-to-hub", metavar="OWNER/NAME", help="also upload it to the Hugging Face Hub"
+    )
+    parser.add_argument("--public", action="store_true", help="allow a public repository")
+
+
+def run(args: argparse.Namespace) -> None:
+    choose_type(args.format, args.dtype)
+    if args.base and args.format not in ("merged", "gguf"):
+        raise TunetabError(f"--base is for merging, and the format {args.format} merges nothing.")
+    if args.public and not args.push_to_hub:
+        raise TunetabError("--public needs --push-to-hub.")
+    place = ExportPlace(args.out, args.format)
+    if args.push_to_hub:
+        # Importing huggingface_hub is slow, and most exports do not need it.
+        from tunetab_server.hub_upload import check_upload, push_files
+
+        check_upload(args.push_to_hub, private=not args.public)
+    paths = asyncio.run(_export(args, place))
+    if args.push_to_hub:
+        tell(f"Uploaded to {push_files(paths, args.push_to_hub, private=not args.public)}")
+
+
+async def _export(args: argparse.Namespace, place: ExportPlace) -> list[Path]:
+    export, trained = await _describe(args, place)
+    contents = await plan_export(export, rename=place.rename)
+    tell(export.base_note)
+    system = export.prompting.system_prompt
+    tell(f"System prompt: {system!r:.200}" if system else "No system prompt; --system adds one.")
+    for warning in contents.warnings:
+        tell(f"Warning: {warning}")
+
+    checksums = place.rename(CHECKSUMS_FILE)
+    with place.writing(total_size(contents.files)) as draft:
+        output = FolderOutput(draft)
+        with Progress("Writing") as progress:
+            await write_files(contents.files, output, checksums=checksums, on_progress=progress)
+        if not args.no_check:
+            await _check(export, contents, output, trained)
+    print(place.target)
+    paths = {usual: str(place.folder / name) for usual, name in contents.names.items()}
+    tell(f"\n{usage(export, paths, at=str(place.target), base=export.base.manifest.name)}")
+    return [place.folder / name for name in [*contents.files, checksums]]
+
+
+async def _describe(args: argparse.Namespace, place: ExportPlace) -> tuple[Export, ModelSource]:
+    """The export, and the model to compare it with."""
+    adapter = inputs.read_adapter(args.adapter)
+    # The wrong model is refused before its long download.
+    check_lora(read_config(inputs.open_without_weights(args.model).manifest.config), adapter)
+    origin = await find_origin(args.adapter, adapter)
+    original = inputs.open_with_weights(args.model, _AS_STORED)
+    trained = _trained_on(args.model, original, origin) if origin else None
+    if origin and trained is None:
+        tell(f"Warning: {args.model} does not have the weights that the adapter was trained on.")
+    if args.base == "trained" and trained is None:
+        raise TunetabError(
+            "The weights that the adapter was trained on are not known. Name the run's own "
+            "adapter folder, and the model that the run used."
+        )
+    prompting = prompting_of(origin.state) if origin else Prompting()
+    training = None
+    if origin and origin.step is not None:
+        training = describe_training(origin.state, origin.step, origin.process)
+    export = Export(
+        format=args.format,
+        base=original if args.base == "original" else trained or original,
+        adapter=adapter,
+        dtype=args.dtype,
+        name=place.name,
+        prompting=prompting
+        if args.system is None
+        else replace(prompting, system_prompt=args.system),
+        trained_on=trained.manifest if trained else None,
+        training=training,
+    )
+    return export, trained or original
+
+
+def _trained_on(name: str, original: ModelSource, origin: AdapterOrigin) -> ModelSource | None:
+    if original.manifest.fingerprint == origin.base_fingerprint:
+        return original
+    try:
+        variant = inputs.open_with_weights(
+            name, origin.process.model if origin.process else Quantization()
+        )
+    except TunetabError:  # the run's settings do not fit it, as when it is quantised already
+        return None
+    return variant if variant.manifest.fingerprint == origin.base_fingerprint else None
+
+
+async def _check(
+    export: Export, contents: Contents, output: FolderOutput, trained: ModelSource
+) -> None:
+    try:
+        async with inputs.native_device() as device:
+            with ExitStack() as bars:
+
+                def begin(stage: str, in_bytes: bool) -> Progress:
+                    bars.close()
+                    return bars.enter_context(Progress(stage, unit="B" if in_bytes else "token"))
+
+                live = await load_model(device, trained, begin("Loading the model", True))
+                check = await check_export(
+                    export, contents, output, live, unload_live=live.dispose, begin=begin
+                )
+    except DeviceError as error:
+        tell(f"Warning: the export is written, but it could not be run to check it. {error}")
+        return
+    tell(check.summary)
+    if check.warning:
+        tell(f"Warning: {check.warning}")
