@@ -160,9 +160,11 @@ def _describe_start(started: Started, run: TrainingRun) -> str:
     besides = {"for replay": started.replay_examples, "held out": started.validation_examples}
     others = ", ".join(f"{count:,} {use}" for use, count in besides.items() if count)
     resumed = f", resuming after step {started.step:,}" if started.step else ""
+    objective = run.trainer.objective.name
     return (
         f"Training on {count_of(started.training_examples, 'example')}"
         f"{f' (besides {others})' if others else ''} for {count_of(started.total_steps, 'step')}"
+        f"{'' if objective == 'sft' else f' with the objective {objective}'}"
         f"{resumed}, in {describe_bytes(run.trainer.plan.total_bytes)} of GPU memory."
     )
 
