@@ -61,7 +61,7 @@ def test_the_adapter_is_compared_inspected_corrected_and_kept(user, trained):
     expect(ask(user, f"{MARKUP}?").locator(".answer-text")).to_have_text(MARKUP)
     expect(view.locator(".turn")).to_have_count(1)
 
-    user.button("Correct").click()
+    user.button("Fix answer").click()
     page.get_by_label("What it should have said").fill(f"{MARKUP}!")
     user.button("Add to corrections").click()
     expect(view.locator(".correction")).to_contain_text(f"{MARKUP}!")
@@ -96,8 +96,15 @@ def test_a_bare_model_is_stopped_in_mid_answer(user, trained):
     expect(view.get_by_label("Adapter strength")).to_be_hidden()
     view.get_by_text("More samplers").click()
     fill(view, "Logit bias", "[[2, false]]")  # the end token
+    # Pressed by the page itself at the first text, however slow the test's own process is.
+    view.evaluate(
+        """view => new MutationObserver((_, observer) => {
+            if (!view.querySelector(".answer-text")?.textContent) return;
+            observer.disconnect();
+            view.querySelector("#chat-send").click();
+        }).observe(view, { childList: true, subtree: true })"""
+    )
     user.ask("cat")
     expect(user.answers.locator(".answer-text")).not_to_be_empty()
-    user.button("Stop").click()
     expect(finished(user)).to_contain_text("Stopped")
     expect(view.get_by_label("Thinking")).to_be_disabled()

@@ -51,6 +51,7 @@ def test_published_templates_say_whether_they_think(template, switch, opened):
     [
         ("<think>\nwhy\n</think>\n\nA", False, ("why", "A")),
         ("why\n</think>\n\nA", True, ("why", "A")),
+        ("<|channel>thought\nwhy\n<channel|>A", False, ("why", "A")),
         ("<think>\nstill going", False, ("still going", "")),
         (" The tag <think> is text</think>", False, ("", " The tag <think> is text</think>")),
     ],

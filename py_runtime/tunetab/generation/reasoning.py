@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from tunetab.text.chat import ChatFormat
 
-_OPEN, _CLOSE = "<think>", "</think>"
+# What opens a block of reasoning, and what closes it: in Qwen, and in Gemma 4.
+_TAGS = {"<think>": "</think>", "<|channel>thought": "<channel|>"}
 _PROBE = [{"role": "user", "content": "Hello"}]
 
 
@@ -19,14 +20,15 @@ def has_thinking_switch(chat: ChatFormat) -> bool:
 
 def opens_reasoning(prompt_text: str) -> bool:
     """Qwen3.5's template writes the opening tag itself, and Qwen3's leaves it to the model."""
-    return prompt_text.rstrip().endswith(_OPEN)
+    return prompt_text.rstrip().endswith(tuple(_TAGS))
 
 
 def split_reasoning(text: str, *, opened: bool = False) -> Parts:
     """`opened`: the prompt ended inside the block. One that is never closed is all reasoning."""
-    if not opened:
-        if not text.lstrip().startswith(_OPEN):
-            return Parts("", text)
-        text = text.lstrip().removeprefix(_OPEN)
-    reasoning, _, answer = text.partition(_CLOSE)
+    opening = next((tag for tag in _TAGS if text.lstrip().startswith(tag)), "")
+    if not (opened or opening):
+        return Parts("", text)
+    inside = text.lstrip().removeprefix(opening)
+    closing = next((tag for tag in _TAGS.values() if tag in inside), "</think>")
+    reasoning, _, answer = inside.partition(closing)
     return Parts(reasoning.strip(), answer.lstrip())

@@ -126,6 +126,13 @@ function connectComposer(tab) {
 }
 
 export function connect(tab) {
+  // On a narrow screen these cards lie below the conversation, out of sight.
+  for (const jump of byId("chat-jumps").children) {
+    jump.onclick = () => {
+      byId(jump.dataset.to).parentElement.scrollIntoView();
+      byId(jump.dataset.to).focus({ preventScroll: true });
+    };
+  }
   connectSubject(tab);
   connectSettings(tab);
   connectHistory(tab);

@@ -65,24 +65,34 @@ _RARE = {
     "guidance_scale": ("Guidance", "1 is off."),
     "negative_prompt": ("Negative prompt", "What guidance avoids."),
 }
-# All that a block-diffusion model takes of these.
-_FOR_DIFFUSION = ("n_predict", "seed", "stop")
+_OF_DIFFUSION = {
+    "max_denoising_steps": ("Steps a canvas", "At most."),
+    "entropy_bound": ("Entropy bound", "Higher settles more a step."),
+    "t_max": ("First temperature", "Of a canvas."),
+    "t_min": ("Last temperature", "Of a canvas."),
+    "stability_threshold": ("Stable steps", "Needed to stop early."),
+    "confidence_threshold": ("Stopping entropy", "0 never stops early."),
+}
 
 
 def sampler_fields(*, diffusion: bool) -> list[SamplerField]:
     def shown(default: Any) -> str:
+        if default is None:
+            return "The model's own"
         return f"{default:g}" if isinstance(default, int | float) else ""
 
+    described = _COMMON | _RARE
+    if diffusion:
+        described = {key: described[key] for key in ("n_predict", "seed", "stop")} | _OF_DIFFUSION
     return [
         SamplerField(
             key=key,
             title=title,
             hint=hint,
             default=shown(getattr(_START, key)),
-            common=key in _COMMON,
+            common=key in (*_COMMON, "max_denoising_steps"),
         )
-        for key, (title, hint) in (_COMMON | _RARE).items()
-        if key in _FOR_DIFFUSION or not diffusion
+        for key, (title, hint) in described.items()
     ]
 
 
@@ -101,7 +111,7 @@ def read_chat_settings(settings: ChatSettings, *, diffusion: bool) -> Reading:
             except TunetabError as error:
                 problems[field.key] = str(error).replace(field.key, field.title, 1)
     if diffusion:
-        return Reading(params, problems)
+        return Reading(replace(params, enable_thinking=settings.thinking), problems)
     if settings.probabilities:
         params = replace(params, n_probs=_PROBED_TOKENS, post_sampling_probs=False)
     try:

@@ -34,7 +34,7 @@ export function tokenInspector(parts) {
   const panel = element(
     "div",
     { className: "token-panel", role: "status" },
-    "Darker tokens were less sure. Point at one, or use the arrow keys, to see what else was likely.",
+    "The stronger the shade, the less likely the token. Point at one, or use the arrow keys, for the alternatives.",
   );
   let selected;
 

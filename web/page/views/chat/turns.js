@@ -7,8 +7,8 @@ import { tokenInspector } from "./tokens.js";
 
 const ENDINGS = {
   stopped: "Stopped",
-  limit: "Cut at Longest answer",
-  context: "Cut where the model’s context ends",
+  limit: "Reached the length limit",
+  context: "Reached the end of the model’s context",
   failed: "Failed",
 };
 // A reader this near the end, in pixels, is following the answer.
@@ -47,8 +47,7 @@ function drawAnswer(answer, id, actions) {
     ]);
   const facts = [
     ENDINGS[ending],
-    token_count && plural(token_count, "token"),
-    tokens_per_second && `${rate(tokens_per_second)}/s`,
+    token_count && plural(token_count, "token") + (tokens_per_second ? ` at ${rate(tokens_per_second)}/s` : ""),
   ];
   const copy = iconButton("copy", "Copy the answer", () => copyText(answer.text), { id: `${id}-copy` });
   return element(
@@ -82,14 +81,14 @@ function drawTurn(tab, turn, { last, edit }) {
     return made;
   };
   const answers = turn.answers.map((answer) => {
-    const correct = action("check", "Correct", () => askForCorrection(tab, turn, answer));
+    const correct = action("edit", "Fix answer", () => askForCorrection(tab, turn, answer));
     return drawAnswer(answer, `${id}-${answer.side}`, answer === turn.answers.at(-1) ? [correct] : []);
   });
   return [
     element(
       "div",
       { className: "asked" },
-      iconButton("edit", "Edit the message", () => edit(turn), { id: `${id}-edit` }),
+      iconButton("edit", "Edit the message", () => edit(turn), { id: `${id}-question` }),
       element("p", { className: "question" }, turn.question),
     ),
     element("div", { className: "answers" }, ...answers),
