@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from oracle import Oracle, assert_pairs_close, random_sample
+from tiny_diffusion import save_tiny_diffusion
 from tiny_runs import loaded_tiny_model, on_device, random_lora, save_tiny_chat_model
 from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.settings import read_settings
@@ -299,6 +300,8 @@ async def test_a_teacher_must_read_the_same_tokens(tiny, store, teacher_folder, 
         await create(other)
     with pytest.raises(TunetabError, match=r"needs 33 positions and the teacher .* has 32"):
         await create(teacher_folder, [random_sample(RANDOM, 33)])
+    with pytest.raises(TunetabError, match="predicts no next token, so it cannot be a teacher"):
+        Teacher(store.open(str(save_tiny_diffusion(tmp_path / "diffusion"))))
 
 
 def test_the_manual_shows_the_starters_that_are_checked():

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.autograd import Gradients, differentiating, record
 from tunetab.graph.tensor import Tensor, new_like, new_tensor, require_shape, round_up
-from tunetab.graph.trace import launch
+from tunetab.graph.trace import current_adapter, launch
 from tunetab.ops import tuning
 from tunetab.ops.product import product
 from tunetab.ops.quads import quad_grid, quads_in_row
-from tunetab.ops.rows import TABLE_STEP, Table
+from tunetab.ops.rows import Table
+from tunetab.ops.vocabulary import CHUNK_COLUMNS, chunk_columns
 
 
 def divergence(
@@ -19,7 +20,7 @@ def divergence(
     teacher_table: Table,
     *,
     temperature: float = 1.0,
-    chunk: int = 8192,
+    chunk: int = CHUNK_COLUMNS,
 ) -> Tensor:
     """KL(teacher || student) of each row as [rows, 1], with both logits divided by `temperature`.
 
@@ -30,9 +31,7 @@ def divergence(
     """
     rows, scale = hidden.rows, 1 / temperature
     require_shape("the teacher's states", teacher_hidden, rows, teacher_table.width)
-    chunk = max(
-        TABLE_STEP, min(chunk, (64 << 20) // (4 * rows.capacity) // TABLE_STEP * TABLE_STEP)
-    )
+    chunk = chunk_columns(rows, current_adapter(), chunk)
     lanes = tuning.row_lanes(chunk)
     vocabulary = min(table.rows, teacher_table.rows)
     running, gaps, y = new_tensor(rows, 4), new_tensor(rows, 1), new_tensor(rows, 1)

@@ -11,18 +11,18 @@ from tunetab.ops.quads import quad_grid, quads_in_row
 from tunetab.ops.rows import TABLE_STEP, Table, look_up
 
 # A chunk of logits is at most this wide, and this large.
-_CHUNK_COLUMNS = 8192
+CHUNK_COLUMNS = 8192
 _CHUNK_BYTES = 64 << 20
 
 
-def chunk_columns(rows: Count, adapter: AdapterInfo, most: int = _CHUNK_COLUMNS) -> int:
+def chunk_columns(rows: Count, adapter: AdapterInfo, most: int = CHUNK_COLUMNS) -> int:
     most_bytes = min(_CHUNK_BYTES, adapter.limits.binding_bytes)
     fitting = most_bytes // (4 * rows.capacity) // TABLE_STEP * TABLE_STEP
     return max(TABLE_STEP, min(most, fitting))
 
 
 def target_log_probs(
-    hidden: Tensor, table: Table, targets: Tensor, *, chunk: int = _CHUNK_COLUMNS
+    hidden: Tensor, table: Table, targets: Tensor, *, chunk: int = CHUNK_COLUMNS
 ) -> Tensor:
     """log softmax(hidden @ table.T)[target] for each row, as [rows, 1].
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tunetab.errors import TunetabError
 from tunetab.training.inputs import RunInputs, data_paths
 from tunetab.training.job import Job, JobConfig, read_job, with_settings
+from tunetab.training.objectives.create import BUILT_IN
 from tunetab_server.commands import _inputs as inputs
 from tunetab_server.commands._data_files import DATA_HELP, read_data
 from tunetab_server.commands._run_folder import RunFolder
@@ -28,7 +29,9 @@ def add_job_arguments(parser: argparse.ArgumentParser, *, default_out: str) -> N
     inputs.add_set_option(parser, example="train.lr=1e-4")
     parser.add_argument("--resume", action="store_true", help="continue the run in DIR")
     parser.add_argument(
-        "--objective", type=Path, metavar="FILE", help="a Python file with your own objective"
+        "--objective",
+        metavar="NAME|FILE",
+        help=f"{', '.join(BUILT_IN)}, or a Python file with your own objective",
     )
     parser.add_argument(
         "--allow-code", action="store_true", help="let the Python in the job's objective.code run"
@@ -37,7 +40,7 @@ def add_job_arguments(parser: argparse.ArgumentParser, *, default_out: str) -> N
 
 def allows_code(args: argparse.Namespace) -> bool:
     """Naming a file is consent, and its text replaces any code that the job has."""
-    return bool(args.allow_code or args.objective)
+    return bool(args.allow_code or (args.objective and args.objective.lower() not in BUILT_IN))
 
 
 def resolve_job(args: argparse.Namespace) -> tuple[Job, RunFolder]:
@@ -45,8 +48,10 @@ def resolve_job(args: argparse.Namespace) -> tuple[Job, RunFolder]:
     changes = inputs.read_assignments(args.assignments)
     flags = {"model.name_or_path": args.model, "datasets[0].folder_path": args.data}
     changes |= {key: value for key, value in flags.items() if value is not None}
-    if args.objective:
-        changes["objective.code"] = _read_code(args.objective)
+    if args.objective and args.objective.lower() in BUILT_IN:
+        changes["objective.type"] = args.objective
+    elif args.objective:
+        changes["objective.code"] = _read_code(Path(args.objective))
 
     job = Job()
     if args.job:

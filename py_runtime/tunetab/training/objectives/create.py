@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import ModelSource
-from tunetab.models.config import read_config
 from tunetab.text.tokenizer import Tokenizer
 from tunetab.training.objectives.base import Objective, check_units
 from tunetab.training.objectives.builtin import Distillation, Dpo, Orpo, Simpo, SupervisedFineTuning
@@ -17,7 +16,7 @@ from tunetab.training.packing import Pair, Unit
 Consent = bool | Callable[[str], Awaitable[bool]]
 OpenTeacher = Callable[[TeacherSettings], Awaitable[ModelSource]]
 
-_BUILT_IN: dict[str, Callable[..., Objective]] = {
+BUILT_IN: dict[str, Callable[..., Objective]] = {
     "sft": SupervisedFineTuning,
     "dpo": Dpo,
     "simpo": Simpo,
@@ -58,7 +57,7 @@ async def create_objective(
             raise ConsentError(settings.code)
         objective = CustomObjective(settings.code)
     else:
-        objective = _BUILT_IN[chosen](**settings.parameters(chosen))
+        objective = BUILT_IN[chosen](**settings.parameters(chosen))
     check_units(objective, units)
 
     # Last, since it may download gigabytes.
@@ -73,11 +72,10 @@ async def create_objective(
 
 
 def _check_positions(teacher: Teacher, units: Sequence[Unit]) -> None:
-    manifest = teacher.source.manifest
-    most = read_config(manifest.config).max_positions
+    name, most = teacher.source.manifest.name, teacher.config.max_positions
     longest = max((sample.tokens for unit in units for sample in unit.samples), default=0)
     if longest > most:
         raise TunetabError(
-            f"The longest example needs {longest:,} positions and the teacher {manifest.name} has "
+            f"The longest example needs {longest:,} positions and the teacher {name} has "
             f"{most:,}. Set train.max_length to {most} or less."
         )

@@ -6,6 +6,7 @@ from typing import Self
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import ModelSource
+from tunetab.models.config import ModelConfig, read_config
 from tunetab.text.tokenizer import Tokenizer
 
 Progress = Callable[[int, int], object]
@@ -19,6 +20,17 @@ class Teacher:
 
     source: ModelSource
     on_progress: Progress | None = None  # as `load_model` takes it
+
+    def __post_init__(self) -> None:
+        if self.config.canvas_length:
+            raise TunetabError(
+                f"{self.source.manifest.name} is a block-diffusion model. It predicts no next "
+                "token, so it cannot be a teacher."
+            )
+
+    @property
+    def config(self) -> ModelConfig:
+        return read_config(self.source.manifest.config)
 
     @classmethod
     async def of(
