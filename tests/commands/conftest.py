@@ -42,3 +42,14 @@ def without_gpu(monkeypatch):
         pytest.fail("the command opened the GPU")
 
     monkeypatch.setattr("tunetab.gpu.native.open_native_device", refuse)
+
+
+@pytest.fixture
+def shared_device(native, monkeypatch):
+    """Keeps compiled kernels from one command to the next."""
+
+    async def opened(**_):
+        return native.device
+
+    monkeypatch.setattr("tunetab.gpu.native.open_native_device", opened)
+    monkeypatch.setattr(native.device, "close", lambda: None)

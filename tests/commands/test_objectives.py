@@ -41,6 +41,7 @@ def _first_line(path):
     return json.loads(Path(path).read_text().splitlines()[0])
 
 
+@pytest.mark.usefixtures("shared_device")
 @pytest.mark.parametrize(
     ("rows", "flags", "loss_of"),
     [

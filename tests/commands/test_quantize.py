@@ -17,15 +17,7 @@ def model(tmp_path_factory):
     return save_tiny_chat_model(folder, hidden_size=32, intermediate_size=64, head_dim=16)
 
 
-@pytest.fixture(autouse=True)
-def shared_device(native, monkeypatch):
-    """Keeps compiled kernels from one command to the next."""
-
-    async def opened(**_):
-        return native.device
-
-    monkeypatch.setattr("tunetab.gpu.native.open_native_device", opened)
-    monkeypatch.setattr(native.device, "close", lambda: None)
+pytestmark = pytest.mark.usefixtures("shared_device")
 
 
 class ReachedError(BaseException):

@@ -167,8 +167,9 @@ def test_a_micro_batch_without_targets_adds_nothing(native, check):
     check(native, "llama", "distill-with-sft", [[SAMPLES], [[NO_TARGETS], SAMPLES, [NO_TARGETS]]])
 
 
-def test_in_chromium(chromium, check):
-    check(chromium, "llama", "dpo", [[PAIRS]])
+@pytest.mark.parametrize("name", ["dpo", "own-stages"])
+def test_in_chromium(chromium, check, name):
+    check(chromium, "llama", name, [[OBJECTIVES[name][1]]])
 
 
 @pytest.mark.parametrize(
