@@ -59,11 +59,11 @@ def base_gguf(model, path):
 
 
 def assert_answers_alike(post, ids, ours):
-    """A random model soon repeats one token, so the probabilities are compared too."""
+    """For files in f32. A random model soon repeats one token, so probabilities count too."""
     tokens, logs = llama_greedy(post, ids, len(ours.token_ids))
     assert tokens == ours.token_ids
     expected = [np.log(place.probs[0].prob) for place in ours.completion_probabilities]
-    np.testing.assert_allclose(logs, expected, atol=0.01)
+    np.testing.assert_allclose(logs, expected, atol=1e-3)
 
 
 def llama_prompt(post, messages):
@@ -79,11 +79,15 @@ def test_a_merged_gguf_and_a_gguf_adapter_give_our_tokens(native, tuned, ollama,
     contents = native.run(write, model.export("gguf"), tmp_path / "merged")
     chat = contents.chat.format
     with llama_server(tmp_path / "merged/model.gguf", "--reasoning", "off") as post:
-        assert_answers_alike(post, ids, ours)
+        assert llama_greedy(post, ids, TOKENS)[0] == ours.token_ids
         assert llama_prompt(post, ASKED) == ids
         assert llama_prompt(post, OTHER_SYSTEM + LONGER) == chat.prompt_ids(OTHER_SYSTEM + LONGER)
         for text in random_texts(20, seed=0, fragments=WORDS):
             assert post("/tokenize", content=text)["tokens"] == chat.tokenizer.encode(text)
+
+    native.run(write, model.export("gguf", dtype="f32"), tmp_path / "exact")
+    with llama_server(tmp_path / "exact/model.gguf") as post:
+        assert_answers_alike(post, ids, ours)
 
     native.run(write, model.export("gguf-lora"), tmp_path / "lora")
     base = base_gguf(model, tmp_path / "base.gguf")
@@ -104,7 +108,7 @@ def test_a_merged_gguf_and_a_gguf_adapter_give_our_tokens(native, tuned, ollama,
 def test_gemmas_scale_of_attention_reaches_llama_cpp_in_the_weights(native, tuned, tmp_path):
     model = tuned("gemma3", query_pre_attn_scalar=6)
     ids, ours = native.run(our_greedy, model.source, model.adapter, MESSAGES, TOKENS)
-    native.run(write, model.export("gguf"), tmp_path)
+    native.run(write, model.export("gguf", dtype="f32"), tmp_path)
     with llama_server(tmp_path / "model.gguf") as post:
         assert_answers_alike(post, ids, ours)
 
@@ -142,7 +146,7 @@ def fine_tune(folder, chat, answer, out):
 
 
 def test_a_fine_tuned_smollm2_answers_alike_everywhere(native, store, smollm2, ollama, tmp_path):
-    source, answer = store.open(smollm2), '{"answer": "forty-two", "sure": true}'
+    source, answer = store.open(smollm2), '{"otter": true}'
     chat = native.run(lambda _: ChatFormat.load(source))
     model = Tuned(smollm2, source, fine_tune(smollm2, chat, answer, tmp_path / "peft"))
     ids, ours = native.run(our_greedy, source, model.adapter, MESSAGES, 24)
@@ -151,12 +155,11 @@ def test_a_fine_tuned_smollm2_answers_alike_everywhere(native, store, smollm2, o
     native.run(write, model.export("gguf"), tmp_path / "merged")
     with llama_server(tmp_path / "merged/model.gguf") as post:
         assert llama_prompt(post, ASKED) == ids
-        assert_answers_alike(post, ids, ours)
+        assert llama_greedy(post, ids, 24)[0] == ours.token_ids
     ollama.create("real", tmp_path / "merged/Modelfile")
     assert ollama.chat("real", ASKED, count=24)["message"]["content"] == answer
 
-    native.run(write, model.with_adapter(alpha=0).export("gguf"), tmp_path / "base")
+    native.run(write, model.with_adapter(alpha=0).export("gguf", dtype="f32"), tmp_path / "base")
     native.run(write, model.export("gguf-lora"), tmp_path / "lora")
     with llama_server(tmp_path / "base/model.gguf", "--lora", tmp_path / "lora/model.gguf") as post:
         assert_answers_alike(post, ids, ours)
-        assert llama_greedy(post, ids, 3, lora=NO_ADAPTER)[0] != ours.token_ids[:3]

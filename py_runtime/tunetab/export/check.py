@@ -97,9 +97,10 @@ async def check_export(
         _, untuned = await _run(
             live, None, chat, prompt, begin("Running the base model", False), answer
         )
-        # Other weights or 8 bits make a difference that is no fault.
+        # Other weights or a coarse type make a difference that is no fault.
         exact = (
-            export.stored_type != "q8_0" and live.fingerprint == export.base.manifest.fingerprint
+            export.stored_type in ("f16", "f32")
+            and live.fingerprint == export.base.manifest.fingerprint
         )
         if isinstance(written, WrittenModel):
             unload_live()

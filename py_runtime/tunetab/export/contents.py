@@ -1,11 +1,14 @@
 """The files of each format. Nothing is merged until a large one is streamed."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal, cast
 
 from tunetab.errors import TunetabError
 from tunetab.export.card import CARD_FILE, write_card
 from tunetab.export.chat_files import ExportedChat
+from tunetab.export.checksums import CHECKSUMS_FILE, checksum_list
 from tunetab.export.merged_gguf import MergedGguf, general_keys
 from tunetab.export.merged_safetensors import merged_files
 from tunetab.export.modelfile import MODELFILE, write_modelfile
@@ -25,16 +28,29 @@ class Contents:
     warnings: list[str] = field(default_factory=list)
 
 
+def _peft_files(export: Export) -> dict[str, bytes]:
+    base = export.base.manifest
+    dtype = cast(Literal["f32", "f16", "bf16"], export.stored_type)
+    return write_peft(
+        export.adapter, base_model=base.name, nested=loads_nested(base.config), dtype=dtype
+    )
+
+
+def with_card(files: Mapping[str, bytes], export: Export) -> dict[str, bytes]:
+    """For the adapter that a run writes by itself, which needs neither tokenizer nor weights."""
+    files = {**files, CARD_FILE: write_card(export, {})}
+    digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    return {**files, CHECKSUMS_FILE: checksum_list(digests)}
+
+
 async def plan_export(export: Export, *, rename: Callable[[str], str] = str) -> Contents:
     """Refuses a model that the format cannot express. `rename` may change any usual name."""
-    manifest = export.base.manifest
     chat = await ExportedChat.load(export.base, export.prompting)
     contents = Contents(chat=chat)
     files: Files = {}
     match export.format:
         case "peft":
-            nested = loads_nested(manifest.config)
-            files |= write_peft(export.adapter, base_model=manifest.name, nested=nested)
+            files |= _peft_files(export)
             files |= chat.template_file()
         case "merged":
             files |= merged_files(export, chat)

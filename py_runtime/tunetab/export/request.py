@@ -11,12 +11,12 @@ from tunetab.models.config import ModelConfig, read_config
 from tunetab.models.lora import check_lora
 
 Format = Literal["peft", "merged", "gguf", "gguf-lora"]
-ExportType = Literal["f16", "q8_0", "f32"]
+ExportType = Literal["f16", "q8_0", "f32", "bf16"]
 
-# The types that each format offers, its default first. There is no bf16: its rounding takes about
-# half of a small update away.
+# The types that each format offers, its default first. Nothing is merged into bf16, whose rounding
+# takes about half of a small update away.
 TYPES: dict[Format, tuple[ExportType, ...]] = {
-    "peft": ("f32",),
+    "peft": ("f32", "f16", "bf16"),
     "merged": ("f16", "f32"),
     "gguf": ("f16", "q8_0", "f32"),
     "gguf-lora": ("f32",),

@@ -9,7 +9,11 @@ from contextlib import contextmanager, suppress
 from tqdm import tqdm
 
 from tunetab.errors import TunetabError
+from tunetab.export.contents import with_card
+from tunetab.export.provenance import describe_training
+from tunetab.export.request import Export
 from tunetab.formats.manifest import ModelSource
+from tunetab.formats.peft import read_peft
 from tunetab.gpu.device import describe_bytes
 from tunetab.models.config import read_config
 from tunetab.text.chat import ChatFormat
@@ -25,6 +29,7 @@ from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.commands._run_inputs import RowProgress, anchored, read_run_inputs
 from tunetab_server.hub_upload import check_upload, push_to_hub
 from tunetab_server.progress import Progress, tell
+from tunetab_server.store import ModelStore
 
 _PROMPT_SHOWN = 70
 
@@ -65,11 +70,12 @@ async def train(job: Job, folder: RunFolder, *, resume: bool, allow_code: bool) 
         async with loaded_model(
             process.model.name_or_path, process.model, device_name=process.device
         ) as model:
+            base = ModelStore().open(process.model.name_or_path, quantization=process.model)
             run = await TrainingRun.create(model, prepared)
             try:
                 folder.write_job(anchored(job.with_process(process), folder))
                 with _stopping_on_signal(run) as signals:
-                    await _export(run, folder, await _follow(run, folder))
+                    await _export(run, base, folder, await _follow(run, folder))
             finally:
                 run.dispose()
         if process.save.push_to_hub and not signals:
@@ -179,10 +185,26 @@ def _describe_samples(sampled: Sampled) -> str:
     return "\n".join(lines)
 
 
-async def _export(run: TrainingRun, folder: RunFolder, finished: Finished) -> None:
+async def _adapter_files(run: TrainingRun, base: ModelSource, step: int) -> dict[str, bytes]:
+    files = await run.export_adapter()
+    export = Export(
+        format="peft",
+        base=base,
+        adapter=read_peft(files),
+        dtype=run.process.save.dtype,
+        name="adapter",
+        trained_on=base.manifest,
+        training=describe_training(run.state, step, run.process),
+    )
+    return with_card(files, export)
+
+
+async def _export(
+    run: TrainingRun, base: ModelSource, folder: RunFolder, finished: Finished
+) -> None:
     again = _resume_command(folder, run.process)
     try:
-        folder.write_adapter(await run.export_adapter())
+        folder.write_adapter(await _adapter_files(run, base, finished.result_step))
         folder.write_logs(run.state)
     except OSError as error:
         advice = f" The checkpoint is whole, so put that right and run: {again}"

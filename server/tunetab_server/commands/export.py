@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dtype",
         type=str.lower,
         choices=get_args(ExportType),
-        help="of a merged model's weights (default: f16); q8_0 is for gguf",
+        help="of the weights (default: f16 if merged, else f32); q8_0 is for gguf, bf16 for peft",
     )
     parser.add_argument(
         "--base",
