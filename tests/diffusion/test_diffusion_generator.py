@@ -5,7 +5,9 @@ from contextlib import aclosing
 
 import numpy as np
 import pytest
+import torch
 
+from oracle import relative_error
 from tiny_diffusion import CANVAS, VOCABULARY
 from tunetab.errors import TunetabError
 from tunetab.generation.completion import Canvas, CompletionParams, Piece
@@ -164,3 +166,22 @@ def test_the_surest_position_is_accepted_under_any_bound():
     entropies = np.float32([3, 0.5, 0.25, 2])
     assert accepted_positions(entropies, 0).tolist() == [False, False, True, False]
     assert accepted_positions(entropies, 0.75).tolist() == [False, True, True, True]
+
+
+def test_snapshots_sessions_and_embeddings_are_the_encoders(generator, diffusion, run):
+    prompt, params = list(range(3, 33)), SHORT | {"n_predict": 4}
+    cold = run(generator.complete(prompt, params))
+    snapshot = run(generator.snapshot(prompt[:25]))
+    session = run(generator.export_session())
+
+    run(generator.complete([9] * 40, params))
+    from_snapshot = run(generator.complete(prompt[25:], params, prefix=snapshot))
+    run(generator.complete([9] * 40, params))
+    run(generator.import_session(session))
+    from_session = run(generator.complete(prompt, params))
+    for result in (from_snapshot, from_session):
+        assert (result.token_ids, result.tokens_cached) == (cold.token_ids, 25)
+
+    states = run(generator.embed(prompt, pooling_type="none", embd_normalize=-1))
+    expected = diffusion.model.model.encoder(torch.tensor([prompt])).last_hidden_state[0]
+    assert relative_error(states, expected.detach().numpy()) <= 1e-4

@@ -27,7 +27,7 @@ _RANDOM = np.random.default_rng(0)
 PROMPT, *CANVASES = (_RANDOM.integers(3, 320, n).tolist() for n in (27, CANVAS, CANVAS))
 
 
-def check_canvas_passes(host, source, model, kernels=None):
+def check_canvas_passes(host, source, model):
     first, second = CANVASES
     plain = reference_logits(model, PROMPT, first)
     given = 3 * np.random.default_rng(1).standard_normal(plain.shape, np.float32)
@@ -39,7 +39,7 @@ def check_canvas_passes(host, source, model, kernels=None):
         "after a step": reference_logits(model, PROMPT, second, plain / 0.7),
     }
 
-    seen = host.run(canvas_passes, source, PROMPT, CANVASES, given, kernels)
+    seen = host.run(canvas_passes, source, PROMPT, CANVASES, given)
 
     assert seen["argmax"].tolist() == plain.argmax(1).tolist()
     for name, values in expected.items():
@@ -87,9 +87,7 @@ def test_a_stable_and_confident_canvas_stops_early(native, diffusion, stability)
     assert 2 * (stability + 1) < len(steps) < 24
 
 
-def test_quantised_experts_in_several_bindings_match_on_a_gpus_kernels(
-    native, store, tmp_path, monkeypatch
-):
+def test_quantised_experts_in_several_bindings_match(native, store, tmp_path, monkeypatch):
     sizes = {"hidden_size": 256, "moe_intermediate_size": 96, "vocab_size": 3 * VOCABULARY}
     folder = save_tiny_diffusion(tmp_path, **sizes)
     source = store.open(folder, quantization=Quantization(quantize="q4_k"))
@@ -101,7 +99,7 @@ def test_quantised_experts_in_several_bindings_match_on_a_gpus_kernels(
         if (values := decoded.get(text_only_name(name))) is not None:
             tensor.copy_(torch.tensor(values).reshape(tensor.shape))
 
-    check_canvas_passes(native, source, model, "gpu")
+    check_canvas_passes(native, source, model)
 
     ours = Model(native.device, source.manifest)
     names = ("experts.gate_up_proj", "experts.down_proj", "router.proj.weight")

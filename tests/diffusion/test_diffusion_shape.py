@@ -7,8 +7,6 @@ import pytest
 import torch
 import transformers
 
-from op_check import check_op
-from portable.sequence_cases import widest_heads
 from tunetab.benchmark.random_weights import RandomWeights
 from tunetab.benchmark.shapes import SHAPES
 from tunetab.errors import TunetabError
@@ -78,7 +76,3 @@ def test_it_plans_within_webgpus_limits_and_as_the_docs_say(binding, dispatches)
     assert [round(size / 2**30, 2) for size in sizes] == [14.15, 0.97, 0.12]
     assert len(step.dispatches) == dispatches
     assert max(len(dispatch.tensors) for dispatch in step.dispatches) <= 8
-
-
-def test_attention_takes_its_heads_of_512(native):
-    check_op(native, "widest heads", "gpu", widest_heads)

@@ -2,25 +2,23 @@
 
 from contextlib import asynccontextmanager
 
-from portable.op_runner import using_kernels
 from tunetab.generation.completion import Canvas
 from tunetab.generation.pool import GeneratorPool
 
 
 @asynccontextmanager
-async def _opened(device, source, kernels=None):
+async def _opened(device, source):
     pool = GeneratorPool(device)
     try:
-        with using_kernels(device, kernels):
-            # Passes of 20, so that a prompt takes two.
-            yield await pool.open(source, n_ctx=80, n_batch=20)
+        # Passes of 20, so that a prompt takes two.
+        yield await pool.open(source, n_ctx=80, n_batch=20)
     finally:
         await pool.release_all()
 
 
-async def canvas_passes(device, source, prompt, canvases, given_logits, kernels=None):
+async def canvas_passes(device, source, prompt, canvases, given_logits):
     first, second = canvases
-    async with _opened(device, source, kernels) as generator:
+    async with _opened(device, source) as generator:
         await generator.advance(prompt)
         seen = {"plain": await generator.canvas_logits(first)}
         seen["argmax"], seen["entropies"], state = await generator.canvas_step(

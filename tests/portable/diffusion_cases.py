@@ -57,9 +57,10 @@ def _experts():
 def _prediction(result):
     """Over 769 tokens in two parts. Tokens 3, 300 and 600 are alike, and lead the first row."""
     rows, temperature = 37, 0.7
-    w0, w1 = weight_operand(512, 44, "f32"), weight_operand(260, 44, "f32")
+    w0, w1 = weight_operand(512, 44, "bf16"), weight_operand(260, 44, "bf16")
     w0.values[300] = w1.values[600 - 512] = w0.values[3]
-    w0.packed, w1.packed = w0.values.tobytes(), w1.values.tobytes()
+    for part in (w0, w1):
+        part.packed = (part.values.view(np.uint32) >> 16).astype(np.uint16).tobytes()
     x = normal(rows, 44, scale=np.geomspace(0.3, 8, rows)[:, None])
     x[0] = 9 * w0.values[3]
 
