@@ -3,11 +3,13 @@
 import json
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 from safetensors.torch import load, save_file
 
+from portable.exporting import loaded
 from tiny_models import save_tiny_model
 from tiny_runs import random_lora, write_files
 from tokenizer_families import family_files, published_template
@@ -111,12 +113,8 @@ async def write(device, export, folder):
 
 
 async def check(device, export, contents, folder, *, live=None):
-    model = await load_model(device, live or export.base)
-    try:
-        output = FolderOutput(folder)
-        return await check_export(export, contents, output, model, unload_live=model.dispose)
-    finally:
-        model.dispose()
+    opener = partial(loaded, device, live or export.base)
+    return await check_export(export, contents, FolderOutput(folder), opener)
 
 
 async def our_greedy(device, source, adapter, messages, count):

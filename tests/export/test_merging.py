@@ -95,20 +95,26 @@ def test_a_value_beyond_f16_is_refused_by_name(native, tuned, tmp_path):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_check_finds_a_gguf_file_alike(native, tuned, tmp_path, family):
     export = tuned(family).export("gguf")
-    found = native.run(check, export, native.run(write, export, tmp_path), tmp_path)
+    found = native.run(check, export, native.run(write, export, tmp_path), tmp_path).comparison
     assert found.same_tokens == found.tokens > 1
     assert 0 < found.difference < 5e-3
     assert found.adapter_effect > 0.1
-    assert found.warning is None
 
 
 def test_both_hosts_write_and_check_a_zip(host, tuned):
     model = tuned("llama")
-    cases = [("peft", "f32"), ("gguf-lora", "f32"), ("merged", "f16"), ("gguf", "q8_0")]
+    cases = [
+        ("peft", "f32"),
+        ("gguf-lora", "f32"),
+        ("peft", "bf16"),
+        ("merged", "f16"),
+        ("gguf", "q8_0"),
+    ]
     checks = host.run(export_and_check, [model.export(kind, dtype=dtype) for kind, dtype in cases])
-    peft, lora, merged, packed = (each.difference for each in checks)
-    assert peft == 0
-    assert lora < 1e-5
+    assert all(each.passed for each in checks)
+    assert all("every weight equal" in each.summary for each in checks[:2])
+    narrow, merged, packed = (each.comparison.difference for each in checks[2:])
+    assert 0 < narrow < 0.02
     assert 0 < merged < 5e-3 < packed < 0.1
 
 

@@ -2,15 +2,18 @@
 
 import argparse
 import asyncio
-from contextlib import ExitStack
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from tunetab.errors import DeviceError, TunetabError
+from tunetab.errors import TunetabError
 from tunetab.export.card import usage
 from tunetab.export.check import check_export
 from tunetab.export.checksums import CHECKSUMS_FILE
+from tunetab.export.comparison import Live
 from tunetab.export.contents import Contents, plan_export
 from tunetab.export.output import FolderOutput, total_size, write_files
 from tunetab.export.provenance import describe_training, prompting_of
@@ -63,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--system", metavar="TEXT", help="the default system prompt (default: that of the run)"
     )
     parser.add_argument(
-        "--no-check", action="store_true", help="do not run the export on the GPU to compare it"
+        "--no-check", action="store_true", help="read the export back, but do not run it"
     )
     parser.add_argument(
         "--push-to-hub", metavar="OWNER/NAME", help="also upload it to the Hugging Face Hub"
@@ -102,8 +105,7 @@ async def _export(args: argparse.Namespace, place: ExportPlace) -> list[Path]:
         output = FolderOutput(draft)
         with Progress("Writing") as progress:
             await write_files(contents.files, output, checksums=checksums, on_progress=progress)
-        if not args.no_check:
-            await _check(export, contents, output, trained)
+        await _check(export, contents, output, None if args.no_check else trained)
     print(place.target)
     paths = {usual: str(place.folder / name) for usual, name in contents.names.items()}
     tell(f"\n{usage(export, paths, at=str(place.target), base=export.base.manifest.name)}")
@@ -157,23 +159,22 @@ def _trained_on(name: str, original: ModelSource, origin: AdapterOrigin) -> Mode
 
 
 async def _check(
-    export: Export, contents: Contents, output: FolderOutput, trained: ModelSource
+    export: Export, contents: Contents, output: FolderOutput, trained: ModelSource | None
 ) -> None:
-    try:
-        async with inputs.native_device() as device:
-            with ExitStack() as bars:
+    with ExitStack() as bars:
 
-                def begin(stage: str, in_bytes: bool) -> Progress:
-                    bars.close()
-                    return bars.enter_context(Progress(stage, unit="B" if in_bytes else "token"))
+        def begin(stage: str, in_bytes: bool) -> Progress:
+            bars.close()
+            return bars.enter_context(Progress(stage, unit="B" if in_bytes else "token"))
 
-                live = await load_model(device, trained, begin("Loading the model", True))
-                check = await check_export(
-                    export, contents, output, live, unload_live=live.dispose, begin=begin
-                )
-    except DeviceError as error:
-        tell(f"Warning: the export is written, but it could not be run to check it. {error}")
-        return
+        @asynccontextmanager
+        async def open_live(source: ModelSource) -> AsyncIterator[Live]:
+            async with inputs.native_device() as device:
+                model = await load_model(device, source, begin("Loading the model", True))
+                yield Live(model, model.dispose)
+
+        live = partial(open_live, trained) if trained else None
+        check = await check_export(export, contents, output, live, begin=begin)
     tell(check.summary)
     if check.warning:
         tell(f"Warning: {check.warning}")

@@ -1,0 +1,151 @@
+"""A whole run as one file, which resumes in a tab or under `tunetab train`."""
+
+import asyncio
+import re
+import zipfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import IO
+
+import msgspec
+from msgspec.structs import replace
+
+from tunetab.errors import TunetabError
+from tunetab.export.output import OnProgress
+from tunetab.formats.checkpoint import Checkpoint, DamagedCheckpointError
+from tunetab.training.inputs import RunInputs, data_paths
+from tunetab.training.job import JobConfig, Process
+from tunetab.training.saves import CheckpointStore
+
+FORMAT_VERSION = 1
+SUFFIX = ".tunetab"
+
+_ABOUT, _INPUTS, _INITIAL = "tunetab-backup.json", "inputs/", "initial-adapter"
+_CHECKPOINT = re.compile(r"checkpoints/(\d{1,9})\.safetensors")
+
+
+class About(msgspec.Struct, frozen=True, kw_only=True):
+    """What a run has beside its job, data and checkpoints."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    system_prompt: str = ""
+    try_prompts: tuple[str, ...] = ()
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backup:
+    about: About
+    inputs: RunInputs
+    checkpoints: dict[int, bytes]  # by step; each has passed its checksum
+    warnings: list[str]
+
+
+def relocated(inputs: RunInputs, place: Callable[[str], str]) -> RunInputs:
+    """With its data and first adapter at other paths. `place` gets a short, safe, relative one."""
+    process, moved = inputs.process, dict[str | None, str | None]({None: None})
+    names = [_INITIAL]
+    for number, path in enumerate(data_paths(process), 1):
+        name = re.sub(r'[\x00-\x1f<>:"|?*]|^\.+$', "_", re.split(r"[\\/]", path.rstrip("\\/"))[-1])
+        while not name or name.lower() in names:
+            name = f"{number}-{name}"
+        names.append(name.lower())
+        moved[path] = place(name)
+    datasets = tuple(
+        replace(x, folder_path=moved[x.folder_path], validation_path=moved[x.validation_path])
+        for x in process.datasets
+    )
+    initial = place(_INITIAL) if inputs.initial else None
+    network = replace(process.network, pretrained_lora_path=initial)
+    return RunInputs(
+        job=inputs.job.with_process(replace(process, datasets=datasets, network=network)),
+        data={moved[path] or "": inputs.data[path] for path in data_paths(process)},
+        initial=inputs.initial,
+    )
+
+
+def _portable(inputs: RunInputs) -> RunInputs:
+    """Without what belongs to one machine or account. Above all, a restored run uploads nothing."""
+    process, usual = inputs.process, Process()
+    process = replace(
+        process,
+        training_folder=usual.training_folder,
+        device=usual.device,
+        train=replace(process.train, memory_limit_gib=None),
+        save=replace(process.save, push_to_hub=False, hf_repo_id=None, hf_private=True),
+    )
+    job = replace(inputs.job, config=JobConfig(process=(process,)))
+    return relocated(RunInputs(job=job, data=inputs.data, initial=inputs.initial), str)
+
+
+async def write_backup(
+    file: IO[bytes],
+    about: About,
+    inputs: RunInputs,
+    checkpoints: CheckpointStore,
+    on_progress: OnProgress = lambda done, total: None,
+) -> None:
+    """It holds one checkpoint at a time. `on_progress` counts them."""
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_ABOUT, msgspec.json.encode(about))
+        for name, data in _portable(inputs).to_files().items():
+            archive.writestr(_INPUTS + name, data)
+        # Newest first: a run that is training deletes its oldest.
+        steps = sorted(await checkpoints.steps(), reverse=True)
+        for done, step in enumerate(steps, 1):
+            if done == 1 or step in await checkpoints.steps():
+                archive.writestr(f"checkpoints/{step}.safetensors", await checkpoints.load(step))
+            on_progress(done, len(steps))
+            await asyncio.sleep(0)
+
+
+def read_backup(file: IO[bytes], *, name: str) -> Backup:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if _ABOUT not in archive.namelist():
+                raise TunetabError("This is not a backup of a run.")
+            # Unpacking could otherwise take any amount of memory.
+            if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
+                raise TunetabError("This backup was packed again. Use the file as it was saved.")
+            about = _read_about(archive.read(_ABOUT))
+            return _read_parts(about, {name: archive.read(name) for name in archive.namelist()})
+    except (zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError) as error:
+        raise TunetabError(f"{name} is damaged, or is not a backup of a run: {error}") from error
+    except TunetabError as error:
+        raise TunetabError(f"{name}: {error}") from error
+
+
+def _read_about(data: bytes) -> About:
+    version = msgspec.json.decode(data, type=_Versioned).format_version
+    if version != FORMAT_VERSION:
+        raise TunetabError(
+            f"The backup has format version {version}, and this Tunetab reads version "
+            f"{FORMAT_VERSION}. Update Tunetab."
+        )
+    return msgspec.json.decode(data, type=About)
+
+
+def _read_parts(about: About, parts: Mapping[str, bytes]) -> Backup:
+    inputs, checkpoints, warnings = {}, {}, []
+    for name, data in parts.items():
+        if "\\" in name or {"", ".", ".."} & set(name.split("/")):
+            raise TunetabError(f"The backup holds a file with the unsafe name {name!r:.100}.")
+        if name.startswith(_INPUTS):
+            inputs[name.removeprefix(_INPUTS)] = data
+        elif match := _CHECKPOINT.fullmatch(name):
+            try:
+                checkpoints[Checkpoint.from_bytes(data).step] = data
+            except DamagedCheckpointError as error:  # it was so before it was backed up
+                warnings.append(f"The checkpoint of step {match[1]} is left out. {error}")
+    if warnings and not checkpoints:
+        raise TunetabError(f"{warnings[0]} There is no other.")
+    return Backup(
+        about=about,
+        inputs=_portable(RunInputs.from_files(inputs)),
+        checkpoints=checkpoints,
+        warnings=warnings,
+    )
