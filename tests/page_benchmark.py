@@ -29,7 +29,7 @@ def time_first_step(page, url):
     page.locator("#run-status", has_text="Training").wait_for()
     page.locator("#run-step", has_text=re.compile(r"^[1-9]")).wait_for()
     mark("first step")
-    page.get_by_role("button", name="Stop", exact=True).click()
+    page.get_by_role("button", name="Stop and keep", exact=True).click()
     expect(page.locator("#run-status")).to_have_text(re.compile("Stopped|Finished"))
     return ", ".join(marks)
 

@@ -97,30 +97,54 @@ class User:
         text = rows if isinstance(rows, str) else "".join(json.dumps(row) + "\n" for row in rows)
         self.pick(self.page.locator("#data-pick"), {name: text})
 
+    def setting(self, label):
+        return self.page.locator("#view-new").get_by_label(label, exact=True)
+
     def set(self, settings):
-        view = self.page.locator("#view-new")
-        if not view.get_by_label("Rank").is_visible():
-            view.get_by_text("Settings", exact=True).click()
+        """Fills fields of New run, by label."""
         for label, value in settings.items():
-            view.get_by_label(label).fill(str(value))
-            view.get_by_label(label).blur()
+            field = self.setting(label)
+            if not field.is_visible():
+                self.page.locator("details", has=self.page.get_by_label(label, exact=True)).locator(
+                    "summary"
+                ).click()
+            field.fill(str(value))
+            field.blur()
+
+    def start_afresh(self):
+        """New run with no data, and with the settings that it opens with."""
+        view = self.go("new")
+        self.button("Reset all").click()
+        files = view.locator("#data-files li")
+        while count := files.count():
+            files.last.get_by_role("button", name="Remove").click()
+            expect(files).to_have_count(count - 1)
+        return view
+
+    def press_train(self, label="Train"):
+        """Follows the page to the new run, and returns its id."""
+        self.button(label).click()
+        expect(self.page).to_have_url(re.compile(r"#/run\?run="))
+        run_id = self.page.url.rpartition("=")[2]
+        expect(self.status).to_have_attribute("data-run", run_id)
+        return run_id
 
     def train(self, rows=ROWS, name="rows.jsonl", steps=25):
         """Trains a run to its end, and returns its id."""
-        self.go("new")
+        self.start_afresh()
         self.choose(rows, name)
-        self.set({"Train for": steps, "Learning rate": 0.02, "Rank": 16})
-        self.button("Train").click()
-        expect(self.page.locator("#view-run")).to_be_visible()
+        self.set({"Steps": steps, "Learning rate": 0.02})
+        run_id = self.press_train()
         self.wait_until_saved(steps)
         expect(self.status).to_have_text("Finished")
-        return self.status.get_attribute("data-run")
+        return run_id
 
     def wait_until_saved(self, step):
         """In the Run view. Returns the saved step, which is `step` or later."""
-        failure = self.page.locator('#run-notice[data-level="error"]')
+        failure = self.page.locator("#run-error:visible")
         while (saved := self.saved_step()) < step:
-            later = self.page.get_by_text(re.compile(rf"^Saved at step (?!{saved:,}$)"))
+            other_step = re.compile(rf"^Saved at step (?!{saved:,}$)")
+            later = self.page.locator("#run-saved", has_text=other_step)
             expect(later.or_(failure).first).to_be_visible()
             assert failure.all_inner_texts() == []
         return saved

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from page_user import User
 from tiny_models import save_tiny_model
 from tiny_tokenizer import save_tiny_tokenizer
+
+pytest.register_assert_rewrite("page_user")
+from page_user import User  # noqa: E402
 
 
 @pytest.fixture(scope="session")

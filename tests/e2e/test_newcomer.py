@@ -42,19 +42,19 @@ def train_with_a_reload(user):
     answer = {"role": "assistant", "content": ANSWER}
     user.choose([{"messages": [*conversation(word), answer]} for word in ("Hi", "Hey")], "my.jsonl")
     expect(page.locator("#report-whole")).to_have_text("2")
-    user.set({"Train for": STEPS})
-    user.button("Train").click()
+    user.set({"Steps": STEPS})
+    user.press_train()
     saved = user.wait_until_saved(1)
     first_loss = re.search(r"from [\d.]+ at step 1", page.locator("#chart").aria_snapshot())[0]
 
     page.reload()
-    expect(page.locator("#run-notice")).to_contain_text(f"from its checkpoint at step {saved}")
-    expect(page.get_by_role("img", name=first_loss)).to_be_visible()
-    expect(page.locator("#models .choice:has(:checked)")).to_contain_text("saved in this browser")
+    expect(page.locator("#run-warnings")).to_contain_text(f"from its checkpoint at step {saved}")
+    expect(page.locator("#chart").get_by_role("img", name=first_loss)).to_be_visible()
     expect(user.status).to_have_text("Training")
     user.wait_until_saved(STEPS)
     expect(user.status).to_have_text("Finished")
     expect(page.locator("#run-step")).to_have_text(f"{STEPS} / {STEPS}")
+    expect(user.go("new").locator("#models .choice:has(:checked)")).to_contain_text("saved here")
 
 
 def chat_both_ways(user):

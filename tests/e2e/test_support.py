@@ -17,7 +17,7 @@ def test_without_webgpu_the_page_says_what_to_do(new_user, page, tiny_url):
     advice = page.get_by_role("region", name="Training needs WebGPU")
     expect(advice).to_contain_text("This browser has no WebGPU")
     expect(advice).to_contain_text("tunetab train")
-    user.button("Café orders to JSON").click()
+    user.page.get_by_role("button", name="Café orders to JSON").click()
     expect(page.locator("#report-whole")).to_have_text("200")
     expect(user.button("Train")).to_be_disabled()
     expect(user.go("chat").get_by_text("This needs WebGPU")).to_be_visible()

@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 
 from tiny_models import save_tiny_model
 from tiny_tokenizer import save_tiny_tokenizer
-from tunetab.tab import commands, events
+from tunetab.tab import commands, events, run_messages
 from tunetab.tab.app import App
 from tunetab.tab.benchmark import Benchmark
 from tunetab.tab.export import DownloadAdapter
@@ -23,7 +23,7 @@ from tunetab.tab.host import (
     RefusedError,
     StorageFullError,
 )
-from tunetab.tab.settings import SHORT
+from tunetab.tab.new_run import messages
 from tunetab_server.app import create_app
 from tunetab_server.importing.locate import locate
 from tunetab_server.store import ModelStore
@@ -38,6 +38,16 @@ ROWS = [
     }
     for word in ["cat", "dog", "mat", "rain", "one", "two", "three"]
 ]
+
+KEYS = {
+    "duration": "train.steps",
+    "epochs": "train.epochs",
+    "learning_rate": "train.lr",
+    "rank": "network.linear",
+    "batch_size": "train.batch_size",
+    "max_length": "train.max_length",
+    "memory_limit": "train.memory_limit_gib",
+}
 
 
 class Browser:
@@ -119,8 +129,10 @@ class Tab:
                 self.waits[event.area] = event.label
             case events.Idle():
                 self.waits.pop(event.area, None)
-            case events.Step():
+            case run_messages.Step():
                 self.steps.append(event.step)
+            case events.GoTo():
+                self.go(event.view, **event.params)
             case events.File():
                 self.files.append(attachment)
         self._emitted.set()
@@ -182,19 +194,35 @@ class Tab:
 
     @property
     def run(self):
-        return self.latest[events.Run].run
+        return self.latest[run_messages.Run].run
+
+    @property
+    def saved_step(self):
+        return max(self.run.checkpoints, default=0) if self.run else 0
+
+    @property
+    def runs(self):
+        return {run.name: run for run in self.latest[run_messages.Runs].runs}
+
+    @property
+    def data(self):
+        return self.latest[messages.Data]
+
+    @property
+    def settings(self):
+        return self.latest[messages.Settings]
 
     @property
     def plan(self):
-        return self.latest[events.Plan]
+        return self.latest[messages.Plan]
 
     @property
     def cards(self):
-        return {model.name: model for model in self.latest[events.Models].models}
+        return {model.name: model for model in self.latest[messages.Models].models}
 
     @property
     def chosen(self):
-        return self.cards[self.latest[events.Models].selected]
+        return self.cards[self.latest[messages.Models].selected]
 
     @property
     def benchmark(self):
@@ -211,26 +239,46 @@ class Tab:
                     self._emitted.clear()
                     await self._emitted.wait()
         except TimeoutError:
-            raise AssertionError(f"Messages: {self.notices}. Waits: {self.waits}") from None
+            raise AssertionError(f"{self.notices}\n{self.waits}\n{self.run}\n{self.plan}") from None
 
     async def reach(self, phase):
         await self.until(lambda: self.run and self.run.phase == phase)
 
-    def set(self, **settings):
-        form = msgspec.structs.replace(SHORT, **{key: str(x) for key, x in settings.items()})
-        self.send(commands.ChangeSettings(form))
+    def set(self, by_key=(), **settings):
+        """Changes settings by their keys in a job, or by the names in KEYS."""
+        for key, value in dict(by_key, **settings).items():
+            self.send(messages.ChangeSetting(KEYS.get(key, key), str(value)))
 
-    async def prepare(self, file=None, **settings):
-        self.set(**settings)
+    async def settle(self, *commands):
+        """Sends the commands, and returns the job once New run has caught up with them."""
+        for command in commands:
+            self.send(*command if isinstance(command, tuple) else [command])
+        for _ in range(2):  # the check of the data may change the job
+            await self.until(lambda: not self.plan.waiting_for)
+            self.latest.pop(messages.JobText, None)
+            self.send(messages.ShowJob())
+            await self.until(lambda: getattr(self.latest.get(messages.JobText), "text", None))
+        return self.latest[messages.JobText].text.encode()
+
+    async def prepare(self, file=None, by_key=(), **settings):
+        self.go("new")
+        self.send(messages.ResetSettings())
+        self.send(messages.UsePreset(short=True))
+        self.set({"save.save_every": 1, "save.max_step_saves_to_keep": 2})
+        self.set(by_key, **settings)
         name, data = file or ("rows.jsonl", "\n".join(map(json.dumps, ROWS)).encode())
-        self.latest.pop(events.Data)
-        self.send(commands.ChooseFile(name), data)
-        await self.until(lambda: events.Data in self.latest and self.plan.can_train)
+        await self.settle((commands.ChooseFile(name), data))
+        assert self.plan.obstacle is None, self.notices
+
+    async def train(self):
+        """Presses Train, and follows the page to the new run."""
+        earlier = {run.id for run in self.runs.values()}
+        self.send(messages.Train())
+        await self.until(lambda: self.run and self.run.id not in earlier)
 
     async def start(self, **settings):
         await self.prepare(**settings)
-        self.send(commands.Train())
-        await self.reach("starting")
+        await self.train()
 
     async def download(self):
         self.files.clear()

@@ -42,17 +42,17 @@ def test_a_benchmark_and_a_run_never_share_the_gpu(in_browser, tiny_folder):
         allocated = browser.device.allocated_bytes
         benchmark = RunBenchmark(str(tiny_folder), "train")
         tab.send(benchmark)
-        tab.send(commands.Train())
-        await tab.until(lambda: not tab.plan.can_train)
-        assert "A benchmark is running" in tab.plan.obstacle
+        await tab.train()
+        assert "A benchmark is running" in tab.run.waiting_for
         assert re.match("Preparing|Loading|Compiling|Warming|Timing", tab.waits["benchmark"])
         assert "tunetab-training" in await other.held_locks()
+        browser.network.clear()
         tab.send(commands.Cancel("benchmark"))
-        await tab.until(lambda: tab.plan.can_train)
-        assert (tab.benchmark.report, tab.run, tab.waits) == (None, None, {})
+        await tab.until(lambda: tab.waits.keys() == {"run"})
+        assert tab.benchmark.report is None
         assert browser.device.allocated_bytes == allocated
 
-        tab.send(commands.Train())
+        browser.network.set()
         for each in (tab, other):
             await each.until(lambda each=each: each.benchmark.obstacle)
             each.send(benchmark)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from chatting import ask
 from tunetab.formats.manifest import read_manifest
 from tunetab.formats.quantization.settings import Quantization
-from tunetab.tab import commands, events
+from tunetab.tab.new_run import messages
 from tunetab.training.job import read_job
 from tunetab.training.trainer import Trainer
 
@@ -36,7 +36,7 @@ def test_published_models_have_both_sizes_with_no_network_and_no_allocation(
         expected = [801 + 13, 269 + 2, 724 + 2, 634 + 11, 2002 + 13]
         assert [card.size / 1e6 for card in tab.cards.values()] == pytest.approx(expected, abs=1)
 
-        tab.send(commands.SelectModel(QWEN))
+        tab.send(messages.SelectModel(QWEN))
         await tab.until(lambda: any(card.memory for card in tab.cards.values()))
         assert [name for name, card in tab.cards.items() if card.memory] == [QWEN]
         await tab.until(lambda: all(card.memory for card in tab.cards.values()))
@@ -44,7 +44,7 @@ def test_published_models_have_both_sizes_with_no_network_and_no_allocation(
         q8_0 = tab.chosen
         assert (q8_0.format, round(q8_0.original_size / 1e6)) == ("q8_0", 1506 + 13)
 
-        tab.send(commands.SelectFormat("q4_k"))
+        tab.send(messages.SelectFormat("q4_k"))
         await tab.until(lambda: tab.chosen.format == "q4_k" and tab.chosen.memory)
         assert round(tab.chosen.size / 1e6) == 426 + 13
         saved = q8_0.memory.size - tab.chosen.memory.size
@@ -68,14 +68,14 @@ def test_a_format_is_kept_from_import_to_resume_and_chat(in_browser, tiny_folder
     @in_browser
     async def story(browser):
         tab = await browser.open()
-        tab.send(commands.SelectFormat("q4_k"))
         await tab.prepare(duration=5, batch_size=7)
+        await tab.settle(messages.SelectFormat("q4_k"))
         await tab.until(lambda: tab.chosen.memory)
         card = tab.chosen
-        tab.send(commands.Train())
-        await tab.until(lambda: tab.run and tab.run.adapter_step >= 2)
+        tab.send(messages.Train())
+        await tab.until(lambda: tab.saved_step >= 2)
         await tab.close()
-        assert tab.run.adapter_step < 5
+        assert tab.saved_step < 5
 
         q4_k = browser.store.open(tiny_folder, quantization=Quantization(quantize="q4_k")).manifest
         assert q4_k.fingerprint != browser.store.open(tiny_folder).manifest.fingerprint
@@ -90,11 +90,11 @@ def test_a_format_is_kept_from_import_to_resume_and_chat(in_browser, tiny_folder
         tab = await browser.open()
         await tab.reach("finished")
         await tab.until(lambda: tab.app.shell.gpu.holder is None)
-        assert (tab.chosen.format, tab.run.settings[:4]) == ("q4_k", "Q4_K")
+        assert tab.chosen.format == "q4_k"
         assert [trainer.model.fingerprint for trainer in trainers] == [q4_k.fingerprint] * 2
 
         # The run's chat keeps the model that is loaded, whatever the next run is to use.
-        tab.send(commands.SelectFormat("stored"))
+        tab.send(messages.SelectFormat("stored"))
         assert (await ask(tab, "cat"))["tuned"].ending != "failed"
         assert trainers[-1].model.embedding.parts[0].storage.buffer is not None
 
@@ -106,15 +106,15 @@ def test_a_typed_id_shows_its_sizes_before_any_weight_is_fetched(in_browser, hub
     async def story(browser):
         tab = await browser.open()
         await tab.prepare()
-        tab.send(commands.AddModel(" someone/tiny "))
+        tab.send(messages.AddModel(" someone/tiny "))
         await tab.until(lambda: tab.chosen.name == "someone/tiny" and tab.chosen.memory)
         size = tab.chosen.size
-        assert tab.latest[events.Models].planned_length is None  # it is still for the data
-        assert tab.plan.obstacle == "Download the model first."
+        assert tab.latest[messages.Models].planned_length is None  # it is still for the data
+        assert tab.data.needs_model
         assert "model.safetensors" not in dict(hub.downloads)
 
-        tab.send(commands.DownloadModel())
-        await tab.until(lambda: tab.chosen.cached and tab.plan.can_train)
+        tab.send(messages.DownloadModel())
+        await tab.until(lambda: tab.chosen.cached and tab.plan.size)
         assert browser.store.open("someone/tiny").manifest.download_size == size
         assert (await browser.open()).cards["someone/tiny"].cached
 
@@ -136,8 +136,8 @@ def test_an_id_that_cannot_be_used_is_explained(in_browser, hub, tiny_folder, tm
         tab = await browser.open()
         for name, message in refusals.items():
             hub.gated, tab.notices["lookup"] = "gated" in name, None
-            tab.send(commands.AddModel(name))
+            tab.send(messages.AddModel(name))
             await tab.until(lambda: tab.notices["lookup"])
             assert message in tab.notices["lookup"]
             assert name not in tab.cards
-        assert tab.latest[events.Models].selected == str(tiny_folder)
+        assert tab.latest[messages.Models].selected == str(tiny_folder)

@@ -2,50 +2,75 @@ import ast
 from types import SimpleNamespace
 
 import pytest
-from msgspec.structs import replace
 
+from tunetab.formats.settings import describe, with_settings
 from tunetab.tab.export import folder_name, usage
-from tunetab.tab.settings import FULL, SHORT, read_form
-from tunetab.training.job import DEFAULT_RANK, Process, with_settings
+from tunetab.tab.form import (
+    COMMAND_LINE_ONLY,
+    differing_settings,
+    fields,
+    in_form_words,
+    read_form,
+    typed_values,
+)
+from tunetab.training.job import Process
 
 
-def test_the_full_preset_is_the_default_job():
-    process, problems = read_form(FULL, software=False)
-    default = with_settings(Process(), {"train.epochs": 3, "train.lr": 5e-4})
-    assert (process.train, process.save, problems) == (default.train, default.save, {})
-    assert process.network.linear == DEFAULT_RANK
+def test_the_form_has_every_setting_that_a_tab_can_use():
+    fixed = {"type", "network.type", "train.optimizer"}
+    assert {x.key for x in describe(Process)} - fields().keys() == {*fixed, *COMMAND_LINE_ONLY}
 
 
-def test_every_field_reaches_the_job():
-    form = replace(
-        SHORT, duration="7", learning_rate=" 3e-4 ", rank="5", batch_size="3", max_length="99"
-    )
-    process, _ = read_form(replace(form, memory_limit="1.5", dtype="f16"), software=False)
-    assert (process.train.memory_limit, process.train.dtype) == (3 << 29, "f16")
-    train = process.train
-    assert (train.steps, train.lr, train.batch_size, train.max_length) == (7, 3e-4, 3, 99)
-    assert process.network.linear == 5
-    train = read_form(replace(form, unit="epochs", duration="1.5"), software=False)[0].train
-    assert (train.steps, train.epochs) == (None, 1.5)
+@pytest.mark.parametrize("prompts", [["a, b", "[c]"], ["two\nlines", " spaced"], ['["x"]'], ["7"]])
+def test_a_job_survives_being_typed_into_the_form(prompts):
+    changes = {
+        "datasets[0].folder_path": "a.csv",
+        "datasets[1].folder_path": "b.csv",
+        "datasets[1].default_caption": " Be\nbrief, 1 ",
+        "datasets[1].columns.prompt": "007",
+        "datasets[1].is_reg": True,
+        "model.quantize": False,
+        "model.quantize_kwargs.exclude": ["down_proj", "a,b"],
+        "network.layers": [3],
+        "network.use_rslora": False,
+        "objective.teacher.name_or_path": "someone/tiny",
+        "objective.teacher.quantize": "q8_0",
+        "train.lr": 1e-7,
+        "train.shuffle": False,
+        "train.optimizer_params.betas": [0.5, 0.25],
+        "sample.prompts": prompts,
+    }
+    process = with_settings(Process(), changes)
+    assert typed_values(process).keys() == changes.keys()
+    assert read_form(typed_values(process), Process()) == (process, {})
 
 
 @pytest.mark.parametrize(
-    ("field", "text", "problem"),
+    ("key", "text", "problem"),
     [
-        ("duration", "0", "more than 0"),
-        ("duration", "2.5", "Steps cannot be"),
-        ("learning_rate", "0,001", "Learning rate cannot be"),
-        ("learning_rate", "NaN", "Learning rate cannot be"),
-        ("rank", "", "Rank cannot be"),
-        ("batch_size", "0", "Batch size cannot be"),
-        ("max_length", "1", "Max length cannot be"),
-        ("memory_limit", "2 GB", "GPU memory limit cannot be"),
+        ("train.steps", "2.5", "Steps cannot be"),
+        ("train.lr", "0,001", "Learning rate cannot be"),
+        ("train.lr", "NaN", "Learning rate cannot be"),
+        ("train.batch_size", "0", "Batch size cannot be"),
+        ("train.memory_limit_gib", "2 GB", "GPU memory limit cannot be"),
+        ("datasets[0].mask_min_value", "2", "Prompt loss weight cannot be"),
     ],
 )
-def test_a_bad_value_is_blamed_on_its_field(field, text, problem):
-    _, problems = read_form(replace(SHORT, **{field: text}), software=True)
-    assert list(problems) == [field]
-    assert problem in problems[field]
+def test_a_bad_value_is_blamed_on_its_field_and_the_others_count(key, text, problem):
+    process, problems = read_form({key: text, "train.seed": " 5 "}, Process())
+    assert list(problems) == [key]
+    assert problem in problems[key]
+    assert process.train.seed == 5
+
+
+def test_messages_name_settings_as_the_form_does_and_leave_files_alone():
+    message = "train.jsonl, line 2: lower train.max_length."
+    assert in_form_words(message) == "train.jsonl, line 2: lower Max length."
+
+
+def test_only_settings_that_differ_are_compared():
+    jobs = [with_settings(Process(), {"train.seed": 1, "train.lr": lr}) for lr in (None, 0.01)]
+    assert differing_settings(jobs) == {"Learning rate": ["", "0.01"]}
 
 
 def test_names_stay_text_in_the_zip_and_in_the_loading_code():

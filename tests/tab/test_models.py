@@ -1,11 +1,13 @@
 import asyncio
 
-from tunetab.tab import commands, events
+from tunetab.tab import commands
 from tunetab.tab.model_cache import CachedSource, ModelCache
+from tunetab.tab.new_run import messages
+from tunetab.tab.run_messages import PauseRun, ResumeRun
 
 
 def is_cached(tab):
-    return tab.latest[events.Models].models[0].cached
+    return tab.latest[messages.Models].models[0].cached
 
 
 def blobs_fetched(browser):
@@ -16,7 +18,7 @@ def test_only_a_damaged_blob_of_the_cache_is_fetched_again(in_browser, tiny_fold
     @in_browser
     async def story(browser):
         tab = await browser.open()
-        tab.send(commands.DownloadModel())
+        tab.send(messages.DownloadModel())
         await tab.until(lambda: is_cached(tab))
         shard = browser.store.open(tiny_folder).manifest.shards[1]
         cache = browser.databases["tunetab-models"]
@@ -35,7 +37,7 @@ def test_a_blob_damaged_on_the_server_is_imported_again(in_browser, tiny_folder)
         shard = browser.store.open(tiny_folder).manifest.shards[1]
         tab = await browser.open()
         browser.store.blobs.path(shard.sha256).write_bytes(bytes(shard.size))
-        tab.send(commands.DownloadModel())
+        tab.send(messages.DownloadModel())
         await tab.until(lambda: is_cached(tab) or tab.notices.get("model"))
         assert is_cached(tab)
 
@@ -66,16 +68,16 @@ def test_an_import_can_be_cancelled_and_started_again(in_browser):
     async def story(browser):
         tab = await browser.open()
         browser.network.clear()
-        tab.send(commands.ChooseExample("cafe-orders"))
-        await tab.until(lambda: tab.plan.obstacle == "Waiting for the model.")
+        tab.send(messages.ChooseExample("cafe-orders"))
+        await tab.until(lambda: tab.plan.waiting_for == "Waiting for the model.")
         tab.send(commands.Cancel("model"))
-        await tab.until(lambda: tab.plan.obstacle == "Download the model first.")
-        assert tab.latest[events.Models].can_download
+        await tab.until(lambda: not tab.plan.waiting_for)
+        assert tab.latest[messages.Models].can_download
         assert not browser.store.models()
 
         browser.network.set()
-        tab.send(commands.DownloadModel())
-        await tab.until(lambda: tab.plan.can_train and is_cached(tab))
+        tab.send(messages.DownloadModel())
+        await tab.until(lambda: tab.plan.size and is_cached(tab))
 
 
 def test_stopping_while_the_model_loads_frees_the_gpu(in_browser):
@@ -85,13 +87,13 @@ def test_stopping_while_the_model_loads_frees_the_gpu(in_browser):
         await tab.prepare(duration=1)
         allocated = browser.device.allocated_bytes
         browser.network.clear()
-        tab.send(commands.Train())
+        tab.send(messages.Train())
         await tab.until(lambda: tab.waits.get("run") == "Loading the model")
         await asyncio.sleep(0)
-        tab.send(commands.Stop())
-        await tab.reach("stopped")
+        tab.send(PauseRun())
+        await tab.reach("paused")
         assert browser.device.allocated_bytes == allocated
 
         browser.network.set()
-        tab.send(commands.Resume())
+        tab.send(ResumeRun(tab.run.id))
         await tab.reach("finished")

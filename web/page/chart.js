@@ -1,90 +1,145 @@
-// The loss of each step, over the whole length of the run.
+// A chart of curves by step, with a legend that reads out the values under the pointer.
 
 import "./language.js";
 import uPlot from "../vendor/uplot/uPlot.esm.js";
-import { element } from "./elements.js";
-import { count } from "./format.js";
+import { element, redrawFor } from "./elements.js";
+import { count, number } from "./format.js";
 
 const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power));
-const MOST_DOTS = 60;
+const FEWEST_TO_SMOOTH = 60;
+const MILLISECONDS_BETWEEN_DRAWS = 200;
 
-export class LossChart {
+/** A moving average that does not start from 0. */
+function smoothed(values) {
+  const keep = 1 - 1 / Math.min(values.length / 12, 200);
+  let [sum, weight] = [0, 0];
+  return values.map((value) => (sum = keep * sum + value) / (weight = keep * weight + 1));
+}
+
+export class Chart {
   #box;
+  #canvas = element("div", { className: "chart-canvas", role: "img" });
+  #legend = element("ul", { className: "chart-legend", ariaHidden: "true" });
   #plot;
-  #losses = [];
-  #totalSteps = 1;
-  #frame = 0;
+  #structure;
+  #shown = { title: "", lines: [], lastStep: 1 };
+  #timer = 0;
 
   constructor(box) {
     this.#box = box;
-    const style = getComputedStyle(box);
-    const reading = element("span", { className: "chart-reading" });
+    box.classList.add("chart");
+    box.append(this.#legend, this.#canvas);
+    new ResizeObserver(() => this.#draw()).observe(this.#canvas);
+    addEventListener("theme", () => this.#draw());
+  }
+
+  /** `lines` are { label, colour (0 to 5), steps, values, dots, smooth }. They may grow later. */
+  show(title, lines, lastStep) {
+    this.#shown = { title, lines: lines.filter(({ steps }) => steps?.length), lastStep };
+    const told = this.#shown.lines.map(
+      ({ label, steps, values }) =>
+        `${label} from ${number(values[0])} at step ${steps[0]} to ${number(values.at(-1))} at step ${steps.at(-1)}`,
+    );
+    this.#canvas.ariaLabel = `${title}: ${told.join("; ") || "no steps yet"}`;
+    // A fast GPU makes many steps a second, and a software one needs the CPU.
+    this.#timer ||= setTimeout(() => {
+      this.#timer = 0;
+      requestAnimationFrame(() => this.#draw());
+    }, MILLISECONDS_BETWEEN_DRAWS);
+  }
+
+  /** A canvas cannot read variables. */
+  #colour(variable, percent = 100) {
+    this.#box.style.caretColor = `color-mix(in srgb, var(${variable}) ${percent}%, transparent)`;
+    return getComputedStyle(this.#box).caretColor;
+  }
+
+  #draw() {
+    const { clientWidth: width, clientHeight: height } = this.#canvas;
+    if (!width) return;
+    const { lines } = this.#shown;
+    const drawn = lines.flatMap((line) =>
+      line.smooth && line.values.length > FEWEST_TO_SMOOTH
+        ? [{ ...line, faint: true }, { ...line, values: smoothed(line.values) }]
+        : [{ ...line, dots: line.dots || line.values.length === 1 }],
+    );
+    const structure = JSON.stringify(drawn.map(({ colour, faint, dots }) => [colour, faint, dots]));
+    if (structure !== this.#structure) {
+      this.#structure = structure;
+      this.#plot?.destroy();
+      this.#plot = new uPlot(this.#options(drawn), [[], ...drawn.map(() => [])], this.#canvas);
+    }
+    const names = lines.map(({ label, colour }) => [label, colour]);
+    redrawFor(this.#legend, names, () => [
+      ...names.map(([label, colour]) =>
+        element("li", { data: { colour } }, element("span", {}, label), element("strong")),
+      ),
+      element("li", { className: "chart-step" }),
+    ]);
+    this.#plot.setSize({ width, height });
+    this.#plot.setData(drawn.length ? uPlot.join(drawn.map(({ steps, values }) => [steps, values])) : [[]]);
+    this.#read();
+  }
+
+  /** The newest values, or those at the pointer. */
+  #read() {
+    const { cursor, data } = this.#plot ?? {};
+    const step = cursor?.idx == null ? undefined : data[0][cursor.idx];
+    this.#shown.lines.forEach(({ steps, values }, index) => {
+      const at = steps.findLastIndex((each) => each <= (step ?? Infinity));
+      const reading = this.#legend.children[index]?.querySelector("strong");
+      if (reading) reading.textContent = at < 0 ? "–" : number(values[at]);
+    });
+    const last = this.#legend.lastChild;
+    if (last) last.textContent = step === undefined ? "" : `at step ${count(step)}`;
+  }
+
+  #options(drawn) {
     const axis = {
-      stroke: () => style.color,
-      font: `12px ${style.fontFamily}`,
+      stroke: () => this.#colour("--muted"),
+      font: `11px ${getComputedStyle(this.#box).fontFamily}`,
       ticks: { show: false },
-      grid: { stroke: () => style.borderTopColor, width: 1 },
+      grid: { stroke: () => this.#colour("--line"), width: 1 },
     };
-    const accent = () => style.caretColor;
-    const showDots = () => this.#totalSteps <= MOST_DOTS || this.#losses.length === 1;
-    const showReading = ({ cursor: { idx }, data: [steps, losses] }) => {
-      reading.textContent =
-        losses[idx] === undefined ? "" : `Step ${count(steps[idx])}: ${losses[idx].toFixed(3)}`;
-    };
-    const options = {
+    const series = drawn.map(({ colour, faint, dots }) => {
+      const stroke = () => this.#colour(`--series-${colour}`, faint ? 25 : 100);
+      const points = { show: Boolean(dots), size: 6, fill: stroke };
+      return { stroke, points, width: faint ? 1 : 2, spanGaps: true };
+    });
+    const yRange = (_plot, lowest, highest) =>
+      uPlot.rangeNum(Math.min(lowest ?? 0, 0), Math.max(highest ?? 1, 0), 0.08, true);
+    return {
       width: 0,
       height: 0,
-      padding: [10, 14, 0, 0],
+      padding: [8, 14, 0, 0],
       legend: { show: false },
-      cursor: { y: false, drag: { x: false } },
-      scales: {
-        x: { time: false, range: () => [0, this.#totalSteps] },
-        y: { range: (_plot, _lowest, highest) => [0, (highest || 1) * 1.1] },
-      },
+      cursor: { y: false, drag: { x: false }, points: { show: false } },
+      scales: { x: { time: false, range: () => [0, this.#shown.lastStep || 1] }, y: { range: yRange } },
       axes: [
-        { ...axis, size: 26, incrs: WHOLE_STEPS, grid: { show: false } },
-        { ...axis, size: 36, space: 36 },
+        { ...axis, size: 24, incrs: WHOLE_STEPS, grid: { show: false } },
+        { ...axis, size: 46, space: 32, values: (_plot, ticks) => ticks.map((x) => number(x, { trim: true })) },
       ],
-      series: [
-        {},
-        {
-          stroke: accent,
-          width: 1.75,
-          points: { show: showDots, size: 5, fill: accent },
-        },
-      ],
-      hooks: { setCursor: [showReading] },
+      series: [{}, ...series],
+      hooks: { setCursor: [() => this.#read()] },
     };
-    this.#plot = new uPlot(options, [[], []], box);
-    box.append(reading);
-
-    new ResizeObserver(() => this.#drawSoon()).observe(box);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#drawSoon());
   }
+}
 
-  show(losses, totalSteps) {
-    this.#losses = losses;
-    this.#totalSteps = totalSteps;
-    this.#drawSoon();
-  }
+/** The title of a curve of tunetab/tab/curves.py. */
+export function curveTitle(name) {
+  const known = { loss: "Loss", gradient_norm: "Gradient norm", lr: "Learning rate" };
+  const own = name.replace(/^validation\//, "");
+  const metric = own.replace(/^metric\//, "").replaceAll("_", " ");
+  const title = known[own] ?? metric.charAt(0).toUpperCase() + metric.slice(1);
+  return own === name ? title : `Validation ${title.toLowerCase()}`;
+}
 
-  add(loss) {
-    this.#losses.push(loss);
-    this.#drawSoon();
-  }
-
-  // A fast GPU finishes several steps in a frame, and a hidden tab has no frames at all.
-  #drawSoon() {
-    const losses = this.#losses;
-    this.#box.ariaLabel = losses.length
-      ? `Loss by step: from ${losses[0].toFixed(3)} at step 1 ` +
-        `to ${losses.at(-1).toFixed(3)} at step ${losses.length}`
-      : "Loss by step: no steps yet";
-    this.#frame ||= requestAnimationFrame(() => {
-      this.#frame = 0;
-      if (!this.#box.clientWidth) return;
-      this.#plot.setSize({ width: this.#box.clientWidth, height: this.#box.clientHeight });
-      this.#plot.setData([this.#losses.map((_, index) => index + 1), [...this.#losses]]);
-    });
+/** Adds a "points" event to a run's curves, unless they have it already. */
+export function addPoints(curves, { step, values }) {
+  for (const [name, value] of Object.entries(values)) {
+    const curve = (curves[name] ??= { steps: [], values: [] });
+    if (curve.steps.at(-1) >= step) continue;
+    curve.steps.push(step);
+    curve.values.push(value);
   }
 }

@@ -33,3 +33,11 @@ export function moment(epochSeconds) {
 
 /** The last part of a Hugging Face id or of a folder's path. */
 export const shortName = (model) => model.split(/[\\/]/).findLast(Boolean);
+
+/** A loss, a norm or a rate. `trim` drops the zeros at the end. */
+export function number(value, { trim = false } = {}) {
+  const magnitude = Math.abs(value);
+  if (value && (magnitude < 1e-3 || magnitude >= 1e5)) return (+value.toPrecision(2)).toExponential();
+  const text = magnitude < 0.1 && value ? value.toPrecision(3) : value.toFixed(magnitude < 100 ? 3 : 0);
+  return trim ? String(+text) : text;
+}

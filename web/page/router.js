@@ -43,6 +43,6 @@ export function connect(tab) {
 
   addEventListener("hashchange", follow);
   tab.on("ready", follow);
-  tab.on("go_to", ({ view, params }) => go(view, params));
+  tab.on("go_to", ({ view, params, replace }) => go(view, params, { replace }));
   follow();
 }

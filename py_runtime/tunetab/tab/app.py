@@ -10,9 +10,10 @@ from tunetab.tab import events
 from tunetab.tab.benchmark import BenchmarkView
 from tunetab.tab.chat.view import ChatView
 from tunetab.tab.commands import Cancel, Command, Navigate, Refresh, Update
-from tunetab.tab.draft import NewRunView
 from tunetab.tab.export import ExportView
+from tunetab.tab.history_view import HistoryView
 from tunetab.tab.host import Host
+from tunetab.tab.new_run.view import NewRunView
 from tunetab.tab.run_view import RunView
 from tunetab.tab.shell import Shell
 from tunetab.tab.view import View
@@ -21,6 +22,7 @@ from tunetab.tab.view import View
 VIEWS: list[type[View]] = [
     NewRunView,
     RunView,
+    HistoryView,
     ChatView,
     ExportView,
     BenchmarkView,

@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from tunetab.errors import TunetabError
 from tunetab.tab.events import Emit, Idle, Level, Notice, Progress
@@ -52,35 +53,40 @@ class Area:
         """Turns a failure into the area's message."""
         try:
             yield
-        except TunetabError as error:
-            self.notify("error", str(error))
-        except MemoryError:
-            self.notify("error", "This tab ran out of memory. Try less data or a lower rank.")
         except Exception as error:  # noqa: BLE001 (the page must outlive our own faults)
-            traceback.print_exc()
-            self.notify(
-                "error",
-                f"Tunetab hit a fault of its own ({type(error).__name__}: {error}). Saved runs "
-                "are safe; reload to go on. The browser's console has the details.",
-            )
+            self.notify("error", self.explain(error))
+
+    @staticmethod
+    def explain(error: Exception) -> str:
+        if isinstance(error, TunetabError):
+            return str(error)
+        if isinstance(error, MemoryError):
+            return "This tab ran out of memory. Try less data or a lower rank."
+        traceback.print_exception(error)
+        return (
+            f"Tunetab hit a fault of its own ({type(error).__name__}: {error}). Saved runs "
+            "are safe; reload to go on. The browser's console has the details."
+        )
 
     def begin(self, label: str, *, in_bytes: bool = False, cancellable: bool = True) -> OnProgress:
         """Shows a wait. The returned function takes how much is done, and the total."""
-
-        def show(done: int, total: int) -> None:
-            self._emit(
-                Progress(
-                    area=self._name,
-                    label=label,
-                    done=done,
-                    total=total,
-                    in_bytes=in_bytes,
-                    cancellable=cancellable,
-                )
-            )
-
+        show = partial(self.show, label, in_bytes=in_bytes, cancellable=cancellable)
         show(0, 0)
         return show
+
+    def show(
+        self, label: str, done: int, total: int, *, in_bytes: bool = False, cancellable: bool = True
+    ) -> None:
+        self._emit(
+            Progress(
+                area=self._name,
+                label=label,
+                done=done,
+                total=total,
+                in_bytes=in_bytes,
+                cancellable=cancellable,
+            )
+        )
 
     def idle(self) -> None:
         self._emit(Idle(self._name))

@@ -11,7 +11,8 @@ from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import write_peft
 from tunetab.tab.commands import Command
 from tunetab.tab.events import Event, File
-from tunetab.tab.run_store import RunRecord, StoredRun
+from tunetab.tab.run_record import RunRecord
+from tunetab.tab.run_store import StoredRun
 from tunetab.tab.view import View
 
 

@@ -14,7 +14,7 @@ from tunetab.tab.engine import Engine
 from tunetab.tab.gpu_use import GpuUse
 from tunetab.tab.host import Host
 from tunetab.tab.model_cache import ModelCache
-from tunetab.tab.run_store import RunStore
+from tunetab.tab.run_database import RunStore
 from tunetab.tab.runs import Runs
 
 
@@ -25,13 +25,13 @@ class Shell:
         self.host = host
         self.emit = host.emit
         self.send = send
-        self.route = Navigate("")
+        self.route = Navigate("new")
         self.areas: dict[str, Area] = {}
         self._shown: dict[type, bytes] = {}
         self._background: list[asyncio.Task[None]] = []
 
     async def open(self) -> None:
-        host, stale = self.host, partial(self.send, Refresh())
+        host = self.host
         self.cache = await ModelCache.open(host, partial(self.area("model").notify, "warning"))
         self.store = await RunStore.open(host, make_room=self.cache.clear)
         self.catalog = Catalog(host, self.cache, require_room=self._require_room)
@@ -41,17 +41,8 @@ class Shell:
         # The engine has told the page. Data can still be checked, and adapters downloaded.
         with suppress(DeviceError):
             await self.engine.open_device()
-        self.runs = Runs(
-            host,
-            self.store,
-            self.engine,
-            self.gpu,
-            run=self.area("run"),
-            files=self.area("runs"),
-            changed=self.changed,
-            stale=stale,
-        )
-        host.on_other_tab(stale)
+        self.runs = Runs(self)
+        host.on_other_tab(partial(self.send, Refresh()))
         await self.runs.refresh()
 
     async def _require_room(self, name: str, weight_bytes: int) -> None:

@@ -1,0 +1,88 @@
+"""A run outlasts a damaged download, a full store, a lost GPU and the end of its tab."""
+
+import re
+import zipfile
+
+from playwright.sync_api import expect
+
+LOSE_THE_DEVICE = """() => {
+    const original = GPUDevice.prototype.createCommandEncoder;
+    GPUDevice.prototype.createCommandEncoder = function () {
+        GPUDevice.prototype.createCommandEncoder = original;
+        this.destroy();
+        return original.call(this);
+    };
+}"""
+# A hidden tab gets no frames, and its timers may wait for a minute.
+STOP_THE_PAGES_CLOCKS = "() => { window.requestAnimationFrame = window.setTimeout = () => 0; }"
+
+
+def test_a_run_survives_whatever_happens_to_its_tab(new_user, page, tiny_url):
+    devtools = page.context.new_cdp_session(page)
+
+    def set_quota(**size):
+        devtools.send("Storage.overrideQuotaForOrigin", {"origin": tiny_url, **size})
+
+    # Chromium asks for the quota again only after 30 s, or once it has written all that it was
+    # last allowed. A small allowance from the start lets `fill_the_storage` act at once.
+    set_quota(quotaSize=3_000_000)
+    first = new_user(page).open(tiny_url)
+    for view in ("run", "runs"):
+        expect(first.go(view).get_by_role("link", name="Set up a run")).to_be_visible()
+    first.go("new")
+    first.choose([{"prompt": "hello", "completion": "there"}])
+    first.set({"Steps": 100_000})
+    damage_the_download(first, tiny_url)
+    fill_the_storage(first, set_quota)
+    hand_over(first, new_user(page.context.new_page()), tiny_url)
+
+
+def damage_the_download(user, url):
+    expect(user.page.locator("#report")).to_be_visible()
+    (model, *_) = user.page.request.get(f"{url}api/models").json()
+    (shard,) = user.page.request.get(url + model["manifest_url"]).json()["shards"]
+    blob = f"{url}blobs/{shard['sha256']}"
+    user.page.context.route(blob, lambda route: route.fulfill(body=bytes(shard["size"])))
+    user.press_train()
+    expect(user.page.locator("#run-error")).to_contain_text(re.compile("Part 1 of 1.*is damaged"))
+    user.page.context.unroute(blob)
+    user.button("Resume").click()
+    expect(user.status).to_have_text("Training")
+    user.wait_until_saved(3)
+
+
+def fill_the_storage(user, set_quota):
+    page, warnings = user.page, user.page.locator("#run-warnings")
+    set_quota(quotaSize=1)
+    expect(warnings).to_contain_text(re.compile(r"no room for [\d.]+ [kM]B more"))
+    expect(page.locator("#run-saved")).to_contain_text("only in memory")
+    expect(user.status).to_have_text("Training")
+    with zipfile.ZipFile(user.download().path()) as archive:
+        assert "adapter_model.safetensors" in {name.split("/")[-1] for name in archive.namelist()}
+    user.go("run")
+    set_quota()
+    expect(warnings).to_be_hidden()
+
+
+def hand_over(first, second, url):
+    second.open(f"{url}#/run")
+    expect(second.status).to_have_text("Training in another tab")
+    expect(second.button("Resume")).to_be_hidden()
+    seen = second.wait_until_saved(second.saved_step() + 1)
+
+    # Mid-step the device goes, and the run stops at its checkpoint with no loss of 0.
+    first.page.workers[0].evaluate(LOSE_THE_DEVICE)
+    for user in (first, second):
+        expect(user.page.locator("#run-error")).to_contain_text("The GPU was lost")
+        expect(user.status).to_have_text("Failed")
+    kept = first.saved_step()
+    assert kept >= seen
+    assert float(first.page.locator("#run-loss").inner_text()) > 0
+
+    first.button("Resume").click()
+    first.page.evaluate(STOP_THE_PAGES_CLOCKS)
+    expect(second.status).to_have_text("Training in another tab")
+    second.wait_until_saved(kept + 2)
+    first.page.close()
+    expect(second.status).to_have_text("Interrupted")
+    expect(second.button("Resume")).to_be_enabled()
