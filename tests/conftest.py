@@ -20,6 +20,14 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A module stays in one process for its fixtures' sake, and so do the tests of the page."""
+    for item in items:
+        place = item.path.relative_to(CHECKOUT / "tests").with_suffix("").parts
+        item.add_marker(pytest.mark.xdist_group("e2e" if place[0] == "e2e" else ".".join(place)))
+
+
 @pytest.fixture(scope="session")
 def at_full_length(request):
     return request.config.getoption("--long")
