@@ -135,7 +135,7 @@ def test_the_catalogue_follows_the_format_and_the_memory_limit(user, view):
     view.get_by_role("radio", name="Q4_K", exact=True).click()
     expect(card).to_contain_text("439 MB download · Q4_K")
     user.set({"GPU memory limit": 0.25})
-    expect(view.locator("#model-problem")).to_contain_text("the limit is 256.0 MiB")
+    expect(view.locator("#plan-warnings")).to_contain_text("the limit is 256.0 MiB")
 
     user.set({"Hugging Face id": "<b>tiny</b>"})
     user.button("Look up").click()
@@ -144,4 +144,4 @@ def test_the_catalogue_follows_the_format_and_the_memory_limit(user, view):
     view.get_by_role("radio", name="As stored").click()
     view.locator("#models .choice").first.click()
     user.set({"GPU memory limit": ""})
-    expect(view.locator("#model-problem")).to_be_hidden()
+    expect(view.locator("#plan-warnings")).to_be_hidden()

@@ -1,4 +1,4 @@
-"""A run outlasts a damaged download, a full store, a lost GPU and the end of its tab."""
+"""A run outlasts a damaged download, its server, a full store, a lost GPU and its tab."""
 
 import re
 import zipfile
@@ -33,6 +33,7 @@ def test_a_run_survives_whatever_happens_to_its_tab(new_user, page, tiny_url):
     first.choose([{"prompt": "hello", "completion": "there"}])
     first.set({"Steps": 100_000})
     damage_the_download(first, tiny_url)
+    lose_the_server(first)
     fill_the_storage(first, set_quota)
     hand_over(first, new_user(page.context.new_page()), tiny_url)
 
@@ -49,6 +50,19 @@ def damage_the_download(user, url):
     user.button("Resume").click()
     expect(user.status).to_have_text("Training")
     user.wait_until_saved(3)
+
+
+def lose_the_server(user):
+    user.page.context.route("**/*", lambda route: route.abort())
+    user.wait_until_saved(user.saved_step() + 2)
+    user.button("Pause").click()
+    user.page.get_by_role("link", name="Chat with it").click()
+    user.ask("hello")
+    expect(user.answers.last.locator(".answer-text")).not_to_be_empty()
+    user.go("run")
+    user.button("Resume").click()
+    user.wait_until_saved(user.saved_step() + 1)
+    user.page.context.unroute("**/*")
 
 
 def fill_the_storage(user, set_quota):

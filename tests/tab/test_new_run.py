@@ -1,6 +1,7 @@
 """From the user's files and choices to the job that a run is made from."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from tunetab.tab.new_run import messages, review
 from tunetab.tab.new_run.messages import Slot
 from tunetab.tab.new_run.sources import sort_uploads
 from tunetab.tab.run_messages import Curves, ResumeRun, Samples
+from tunetab.training import starting_weights
 from tunetab.training.job import Process, read_job, write_job
 from tunetab.training.objectives.starters import STARTERS
 
@@ -50,10 +52,15 @@ def test_the_page_holds_rows_out_by_itself_and_shows_their_answers(in_browser):
     async def story(browser):
         tab = await browser.open()
         await tab.settle(messages.UsePreset(short=False))
-        for rows, held_out, prompts in [(19, 0, 0), (40, 4, 3), (4000, 200, 3)]:
+        for rows, held_out, prompts in [(19, 0, 0), (40, 4, 3), (2500, 200, 3)]:
             job = read_job(await tab.settle((ChooseFile("a.csv"), table(rows))))
             assert (tab.plan.size.examples, tab.plan.size.held_out) == (rows - held_out, held_out)
             assert (job.process.sample.held_out_prompts, tab.plan.warnings) == (prompts, [])
+        for alike in (table(1), table(1) + b"cat 0,dog\n" * 30):
+            await tab.settle((ChooseFile("a.csv"), alike))
+            assert (tab.plan.obstacle, tab.plan.size.held_out) == (None, 0)
+        await tab.settle((ChooseFile("a.csv"), table(40)))
+        assert tab.plan.size.held_out == 4
         tab.set({"train.validation_fraction": 0})
         await tab.settle()
         assert (tab.plan.size.held_out, tab.plan.warnings) == (0, [])
@@ -72,6 +79,21 @@ def test_the_page_holds_rows_out_by_itself_and_shows_their_answers(in_browser):
         before, after = tab.latest[Samples].samples
         assert (before.step, after.step) == (0, 2)
         assert (after.answers[0].prompt, after.answers[0].expected) == ("cat 90", "dog")
+
+
+def test_too_much_data_is_refused_unread_and_a_full_heap_is_explained(in_browser, monkeypatch):
+    @in_browser
+    async def story(browser):
+        tab = await browser.open()
+        await tab.prepare()
+        tab.send(messages.ChooseFiles([messages.Upload("huge.csv", 1 << 32)]))
+        await tab.until(lambda: tab.notices["upload"])
+        assert "huge.csv has 4,096 MiB" in tab.notices["upload"]
+
+        monkeypatch.setattr(starting_weights, "initial_lora", Mock(side_effect=MemoryError))
+        await tab.train()
+        await tab.reach("failed")
+        assert tab.run.error == "This tab ran out of memory. Try less data or a lower rank."
 
 
 def test_unknown_columns_are_mapped_by_hand(in_browser):

@@ -111,13 +111,13 @@ export class Chart {
     return {
       width: 0,
       height: 0,
-      padding: [8, 14, 0, 0],
+      padding: [8, 20, 0, 0],
       legend: { show: false },
       cursor: { y: false, drag: { x: false }, points: { show: false } },
       scales: { x: { time: false, range: () => [0, this.#shown.lastStep || 1] }, y: { range: yRange } },
       axes: [
         { ...axis, size: 24, incrs: WHOLE_STEPS, grid: { show: false } },
-        { ...axis, size: 46, space: 32, values: (_plot, ticks) => ticks.map((x) => number(x, { trim: true })) },
+        { ...axis, size: (_plot, labels) => 14 + 6.5 * Math.max(2, ...(labels ?? []).map((x) => x.length)), space: 30, values: (_plot, ticks) => ticks.map((x) => number(x, { trim: true })) },
       ],
       series: [{}, ...series],
       hooks: { setCursor: [() => this.#read()] },

@@ -84,6 +84,8 @@ def field_of(key: str) -> Field | None:
 def _as_text(value: object, kind: Kind) -> str:
     """As a user would type it, so that `_as_value` gives it back."""
     if not isinstance(value, tuple):
+        if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+            value = int(value)
         return "" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
     separator, items = "\n" if kind == "lines" else ", ", [str(item) for item in value]
     plain = all(separator.strip(" ") not in item and item == item.strip() for item in items)
@@ -159,12 +161,18 @@ def _section(key: str, field: Field) -> str:
     return f"Dataset {int(index[1]) + 1}" if index else field.section
 
 
+def _in_words(field: Field, text: str) -> str:
+    if "quantize" in field.key and text == "false":
+        return "As stored"
+    return {"true": "On", "false": "Off"}.get(text, text) if field.kind != "text" else text
+
+
 def list_settings(process: Process) -> dict[str, list[Setting]]:
     """By section. Those that are unset are left out."""
     sections: dict[str, list[Setting]] = {}
     for key, field, text in _texts(process):
         if text:
-            setting = Setting(field.title, text, text != field.default)
+            setting = Setting(field.title, _in_words(field, text), text != field.default)
             sections.setdefault(_section(key, field), []).append(setting)
     return sections
 
@@ -181,5 +189,5 @@ def differing_settings(processes: Sequence[Process]) -> dict[str, list[str]]:
             title = field.title
             if key != field.key or title in differences:
                 title = f"{title} ({_section(key, field)})"
-            differences[title] = values
+            differences[title] = [_in_words(field, value) for value in values]
     return differences

@@ -78,7 +78,7 @@ class HistoryView(View):
         if key == self._drawn:
             return
         self._drawn = key
-        differences = differing_settings([await stored.process() for stored in compared])
+        differences = differing_settings([await stored.settled_process() for stored in compared])
         shown = []
         for stored in compared:
             curves = curves_of(await stored.state())

@@ -31,6 +31,9 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     # The user's consent to the job's own Python. It stays in this browser: no backup holds it.
     code_allowed: bool = False
 
+    # By key, what the settings that the job leaves unset came to when it started.
+    settled: dict[str, int | float] = {}
+
     # Why it last left off short of its end. None also after its tab went away in mid-run.
     ending: Ending | None = None
     error: str | None = None

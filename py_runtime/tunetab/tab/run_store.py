@@ -15,7 +15,7 @@ from tunetab.tab.host import Change, StorageError
 from tunetab.tab.run_database import CHECKPOINTS, INPUTS, JOB, MANIFEST, PROGRESS, RECORDS, RunStore
 from tunetab.tab.run_record import RunRecord
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import Job, Process, read_job
+from tunetab.training.job import Job, Process, read_job, with_settings
 from tunetab.training.saves import load_newest
 from tunetab.training.state import RunState
 
@@ -69,6 +69,12 @@ class StoredRun:
 
     async def process(self) -> Process:
         return (await self.job()).process
+
+    async def settled_process(self) -> Process:
+        """To show: with its objective, rate, rank and steps filled in, once they are known."""
+        record = self.record
+        objective = {"objective.type": record.objective} if record.objective else {}
+        return with_settings(await self.process(), {**record.settled, **objective})
 
     async def inputs(self) -> RunInputs:
         keys = await self._store.keys_under(INPUTS, self.id)

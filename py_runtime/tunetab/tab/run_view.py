@@ -31,7 +31,7 @@ class RunView(View):
     commands = RunCommand
 
     _asked: str | None = None  # by the URL
-    _process: tuple[str, Process] | None = None  # of the run that is shown
+    _process: tuple[Hashable, Process] | None = None  # of the run that is shown
     _drawn: Hashable = None  # what its curves and samples were last sent for
 
     async def open(self) -> None:
@@ -67,8 +67,9 @@ class RunView(View):
         if stored is None:
             self.shell.show(Run(None))
             return
-        if self._process is None or self._process[0] != stored.id:
-            self._process = stored.id, await stored.process()
+        key = stored.id, bool(stored.record.settled)
+        if self._process is None or self._process[0] != key:
+            self._process = key, await stored.settled_process()
             self.shell.emit(RunSettings(list_settings(self._process[1])))
         self.shell.show(Run(self._detail(stored, self._process[1])))
         await self._show_progress(stored, self._process[1])

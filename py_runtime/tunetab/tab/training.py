@@ -129,6 +129,15 @@ class Stretch:
             ),
             allow_code=stored.record.code_allowed,
         )
+        await stored.note(
+            objective=inputs.process.objective.resolve(pairs=prepared.objective.takes_pairs),
+            settled={
+                "network.linear": prepared.weights.rank,
+                "network.linear_alpha": prepared.weights.alpha,
+                "train.lr": prepared.schedule.peak,
+                "train.steps": prepared.schedule.total_steps,
+            },
+        )
         model = await shell.engine.model(manifest, area)
         area.begin("Preparing the trainer")
         run = await TrainingRun.create(model, prepared)

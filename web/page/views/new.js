@@ -23,7 +23,7 @@ function connectSummary(tab) {
       Examples: size ? count(size.examples) : NONE,
       "Held out for checking": size?.held_out ? count(size.held_out) : null,
       Length: size ? `${plural(size.steps, "step")}, ${passes(size.epochs)}` : NONE,
-      "GPU memory": memory?.size ? gpuMemory(memory.size) + teacher : memory ? "Does not fit" : NONE,
+      "GPU memory": memory?.size ? gpuMemory(memory.size) + teacher : memory ? "Cannot train" : NONE,
       Time: size?.seconds ? `About ${duration(size.seconds)}` : NONE,
     });
   }
@@ -43,7 +43,7 @@ function connectSummary(tab) {
 
   tab.on("plan", ({ size, memory, warnings, obstacle, waiting_for, launching, queues }) => {
     draw({ size, memory });
-    showText(byId("plan-warnings"), warnings.join("\n"));
+    showText(byId("plan-warnings"), [memory?.problem, ...warnings].filter(Boolean).join("\n"));
     byId("train").disabled = Boolean(obstacle);
     byId("train").textContent = launching ? "Starting when ready…" : queues ? "Add to queue" : "Train";
     const queued = queues ? "The GPU is busy, so this run will wait its turn." : "";

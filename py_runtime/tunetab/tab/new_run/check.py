@@ -29,6 +29,7 @@ class DataCheck:
         self._draft = draft
         self._area = area
         self._done = done
+        self._rows: Hashable = None
         self._key: Hashable = None
         self._surveys: dict[tuple[DataFile, Columns], Survey] = {}
         self._data: RunData | None = None
@@ -60,19 +61,17 @@ class DataCheck:
         if not self.busy and self._data is None:
             self._key = None
 
+    def _rows_of(self, process: Process, chat: ChatFormat | None) -> Hashable:
+        """All that decides which examples there are."""
+        return tuple(self._draft.sources), process.datasets, process.train.max_length, chat
+
     def _key_of(self, process: Process, chat: ChatFormat | None) -> Hashable:
-        train, files = process.train, tuple(self._draft.sources)
-        return (
-            files,
-            process.datasets,
-            train.max_length,
-            train.validation_fraction,
-            train.seed,
-            chat,
-        )
+        return self._rows_of(process, chat), process.train.validation_fraction, process.train.seed
 
     async def follow(self, chat: ChatFormat | None) -> None:
         """Without a model's chat format it only looks at the columns."""
+        if (rows := self._rows_of(self._draft.read()[0], chat)) != self._rows:
+            self._rows, self._draft.can_hold_out = rows, True
         process = self._draft.read()[0]
         if (key := self._key_of(process, chat)) == self._key:
             return
@@ -91,6 +90,9 @@ class DataCheck:
             elif self.chat and not self._draft.sources.missing:
                 await self._read(process, [file for _, file in files], self.chat)
         except TunetabError as error:
+            if self._draft.holds_out_unasked:  # which must never be what stands in the way
+                self._draft.can_hold_out = False
+                return
             self.failed, self.datasets = True, {}
             raise TunetabError(in_form_words(str(error))) from error
 

@@ -19,6 +19,7 @@ from tunetab.training.objectives.starters import STARTERS
 
 CODE, START = "objective.code", "network.pretrained_lora_path"
 _TYPE, _TEACHER = "objective.type", "objective.teacher."
+_FRACTION = "train.validation_fraction"
 _PATH_KEYS = {"training": "folder_path", "validation": "validation_path"}
 _OF_DATASET = re.compile(r"datasets\[(\d+)\]\.(.+)")
 
@@ -50,6 +51,7 @@ class Draft:
         self.software = software
         # Of the data as last read: its main examples, and whether it has pairs and prompts.
         self.examples, self.pairs, self.prompts = 0, False, False
+        self.can_hold_out = True  # False: its rows are too alike to be split
         self.reset()
 
     def reset(self) -> None:
@@ -135,15 +137,19 @@ class Draft:
             if "train.epochs" in self.values:
                 del chosen["train.steps"]
         validates = any(source.validation for source in self.sources.datasets)
-        if not validates and self.examples >= _FEWEST_TO_HOLD_OUT:
+        if not validates and self.can_hold_out and self.examples >= _FEWEST_TO_HOLD_OUT:
             most = _MOST_HELD_OUT_WHEN_SHORT if self.short else _MOST_HELD_OUT
             share = min(_HELD_OUT_SHARE, most / self.examples)
-            chosen["train.validation_fraction"] = f"{share:.2g}"
-        fraction = (chosen | self.values).get("train.validation_fraction", "")
+            chosen[_FRACTION] = f"{share:.2g}"
+        fraction = (chosen | self.values).get(_FRACTION, "")
         if validates or re.search("[1-9]", fraction):
             checks = _SHORT_CHECKS if self.short else {"sample.held_out_prompts": "3"}
             chosen |= {key: x for key, x in checks.items() if self.prompts or "sample." not in key}
         return chosen
+
+    @property
+    def holds_out_unasked(self) -> bool:
+        return _FRACTION in self.automatic and _FRACTION not in self.values
 
     def read(self) -> tuple[Process, dict[str, str]]:
         """The job with every valid value applied, and the problem of each other one."""

@@ -44,7 +44,7 @@ class Upload(Struct):
 
 
 class ChooseFiles(Command):
-    """Their bytes travel beside the JSON, end to end."""
+    """Their bytes travel beside the JSON, end to end, unless they are too many to take."""
 
     files: list[Upload]
     into: Slot | Literal["instead", "beside"] = "instead"  # of the data that is there
@@ -134,6 +134,7 @@ class Form(Event, kw_only=True):
     fields: list[Field]
     examples: list[ExampleChoice]
     suffixes: tuple[str, ...]  # of the files in a folder that are worth reading
+    most_bytes: int
     starters: dict[str, str]
 
 

@@ -22,6 +22,7 @@ from tunetab.tab.run_store import StoredRun
 from tunetab.tab.shell import Shell
 from tunetab.tab.view import View
 from tunetab.text.files import SUFFIXES
+from tunetab.text.limits import MOST_BYTES, check_size
 from tunetab.training.inputs import RunInputs
 from tunetab.training.job import Job, read_job, write_job
 from tunetab.training.objectives.starters import STARTERS
@@ -54,6 +55,7 @@ class NewRunView(View):
                 fields=list(fields().values()),
                 examples=examples,
                 suffixes=SUFFIXES,
+                most_bytes=MOST_BYTES,
                 starters=STARTERS,
             )
         )
@@ -78,11 +80,13 @@ class NewRunView(View):
 
     async def handle(self, command: messages.NewRunCommand, attachment: bytes) -> None:
         self.area.clear()
+        self.shell.area("upload").clear()
         self._launching = False
         if isinstance(command, messages.ModelCommand):
             await self._model.handle(command)
         elif isinstance(command, messages.DataCommand):
-            await self._change_data(command, attachment)
+            with self.shell.area("upload").reporting():
+                await self._change_data(command, attachment)
         elif isinstance(command, messages.SettingCommand):
             self._change_settings(command)
         else:
@@ -113,6 +117,8 @@ class NewRunView(View):
             self._model.need()
 
     async def _take_files(self, command: messages.ChooseFiles, attachment: bytes) -> None:
+        chosen_name = command.files[0].path if len(command.files) == 1 else "The chosen data"
+        check_size(sum(upload.size for upload in command.files), name=chosen_name)
         spans = pairwise(accumulate((upload.size for upload in command.files), initial=0))
         files = {x.path: attachment[a:b] for x, (a, b) in zip(command.files, spans, strict=True)}
         for name in [x for x in files if "/" not in x and x.lower().endswith(_JOB_SUFFIXES)]:

@@ -13,7 +13,7 @@ function whereabouts(model) {
 }
 
 function planned({ memory, problem }) {
-  if (memory) return memory.size ? `${gpuMemory(memory.size)} GPU memory` : "Does not fit";
+  if (memory) return memory.size ? `${gpuMemory(memory.size)} GPU memory` : "Cannot train as set";
   return problem ? "" : "GPU memory: –";
 }
 
@@ -52,7 +52,7 @@ export function connectModels(tab) {
     // A small model may well plan more than a large one, which has to recompute.
     byId("model-basis").textContent =
       `GPU memory is planned for training on ${rows}, using spare room for speed.`;
-    showText(byId("model-problem"), chosen.problem ?? chosen.memory?.problem);
+    showText(byId("model-problem"), chosen.problem);
     byId("model-offer").hidden = !can_download;
     byId("model-origin").textContent = chosen.original_size
       ? `These weights are converted from the ${size(chosen.original_size)} original, which is fetched once.`

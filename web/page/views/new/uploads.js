@@ -3,26 +3,27 @@
 import { pickFiles } from "../../dialogs.js";
 import { byId } from "../../elements.js";
 
-let suffixes = [];
+let form; // the "form" event
 
 /** `chosen` are [path, File]. `into` is as in ChooseFiles. */
 async function upload(tab, chosen, into) {
   // Of a folder's other files, which may be huge, Python only needs the names.
-  const isRead = (path) => !path.includes("/") || suffixes.some((x) => path.toLowerCase().endsWith(x));
+  const isRead = (path) => !path.includes("/") || form.suffixes.some((x) => path.toLowerCase().endsWith(x));
   const parts = chosen.map(([path, file]) => (isRead(path) ? file : new Blob()));
   const files = chosen.map(([path], index) => ({ path, size: parts[index].size }));
-  tab.send("choose_files", { files, into }, await new Blob(parts).arrayBuffer());
+  const all = new Blob(parts);
+  tab.send("choose_files", { files, into }, all.size > form.most_bytes ? undefined : await all.arrayBuffer());
 }
 
 async function reading(tab, work) {
-  tab.dispatch({ type: "progress", area: "data", label: "Reading your files" });
+  tab.dispatch({ type: "progress", area: "upload", label: "Reading your files" });
   try {
     await work();
   } catch (error) {
     const message = `The browser could not read that: ${error.message} Choose it again.`;
-    tab.dispatch({ type: "notice", area: "data", level: "error", message });
+    tab.dispatch({ type: "notice", area: "upload", level: "error", message });
   } finally {
-    tab.dispatch({ type: "idle", area: "data" });
+    tab.dispatch({ type: "idle", area: "upload" });
   }
 }
 
@@ -101,7 +102,7 @@ function connectPasting(tab) {
 }
 
 export function connectUploads(tab) {
-  tab.on("form", (form) => (suffixes = form.suffixes));
+  tab.on("form", (event) => (form = event));
   byId("data-pick").onclick = () => pickData(tab, "instead");
   byId("data-folder").onclick = () => pickData(tab, "instead", { webkitdirectory: true });
   byId("data-add").onclick = () => pickData(tab, "beside");
