@@ -14,12 +14,12 @@ export function button(label, className, onclick, properties = {}) {
   return element("button", { type: "button", className, onclick, ...properties }, label);
 }
 
-/** A symbol of icons.svg. */
+/** A symbol of templates/icons.svg. */
 export function icon(name) {
   const [svg, use] = ["svg", "use"].map((tag) =>
     document.createElementNS("http://www.w3.org/2000/svg", tag),
   );
-  use.setAttribute("href", `static/icons.svg#${name}`);
+  use.setAttribute("href", `#icon-${name}`);
   svg.classList.add("icon");
   svg.ariaHidden = "true";
   svg.append(use);
