@@ -4,7 +4,7 @@ import { openDB } from "./vendor/idb/index.js";
 
 // Pyodide does not take a subclass of DOMException, such as QuotaExceededError, for an exception,
 // and Python would then await the promise for ever.
-function rethrow({ name, message }) {
+export function rethrow({ name, message }) {
   throw Object.assign(new Error(message), { name });
 }
 

@@ -2,17 +2,20 @@
 
 import { bootPython } from "./boot.js";
 import { replay } from "./replay.js";
+import { openScratchFile, sweepScratchFiles } from "./scratch.js";
 import { openStorage } from "./storage.js";
 
 function post(json, buffer) {
-  postMessage({ json, buffer }, buffer ? [buffer] : []);
+  postMessage({ json, buffer }, buffer instanceof ArrayBuffer ? [buffer] : []);
 }
 
 try {
   const pyodide = await bootPython();
   const root = new URL("..", import.meta.url).href;
-  const receive = pyodide.pyimport("tunetab.tab.main").start(root, post, openStorage, replay);
+  const { start } = pyodide.pyimport("tunetab.tab.main");
+  const receive = start(root, post, openStorage, replay, openScratchFile);
   onmessage = ({ data }) => receive(data.json, data.buffer);
+  sweepScratchFiles().catch(() => {}); // a private window may have no such disk
 } catch (error) {
   // The page hears of uncaught errors, but not of a rejected top-level await.
   reportError(error);

@@ -77,12 +77,12 @@ def test_a_newcomer_trains_chats_and_downloads(
         tuned, base = chat_both_ways(user)
         with zipfile.ZipFile(user.download().path()) as archive:
             archive.extractall(tmp_path)
-        code = user.page.locator("#usage-code").inner_text()
+        code = user.page.locator("#export-usage:visible").inner_text()
         user.page.close()
 
     folder = tmp_path / "my-adapter"
-    assert 'from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")' in code
-    assert f'from_pretrained(base, "{folder.name}")' in code
+    assert 'from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", revision="' in code
+    assert f'from_pretrained(model, "{folder.name}")' in code
     reference = transformers.AutoModelForCausalLM.from_pretrained(smollm2, dtype=torch.float32)
     linear_modules = sum(isinstance(x, torch.nn.Linear) for x in reference.model.modules())
     reference = peft.PeftModel.from_pretrained(reference, folder)

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import io
 import json
 from collections import defaultdict
 from contextlib import asynccontextmanager
@@ -15,7 +16,7 @@ from tiny_tokenizer import save_tiny_tokenizer
 from tunetab.tab import commands, events, run_messages
 from tunetab.tab.app import App
 from tunetab.tab.benchmark import Benchmark
-from tunetab.tab.export import DownloadAdapter
+from tunetab.tab.export_messages import StartExport
 from tunetab.tab.host import (
     FetchError,
     LockHeldError,
@@ -59,6 +60,7 @@ class Browser:
         self.quota = 10**12
         self.locks = defaultdict(asyncio.Lock)
         self.fetched = []
+        self.scratch_files = set()  # neither finished nor discarded
         self.network = asyncio.Event()  # cleared: requests hang
         self.network.set()
         self.tabs = []
@@ -102,6 +104,19 @@ class Database:
                 self._held[store, key] = data
 
 
+class ScratchFile:
+    def __init__(self, browser):
+        self.file, self._open = io.BytesIO(), browser.scratch_files
+        self._open.add(self)
+
+    async def finish(self):
+        self._open.remove(self)
+        return self.file.getvalue()
+
+    async def discard(self):
+        self._open.remove(self)
+
+
 class Tab:
     """A Host for the App, and the page's view of its events."""
 
@@ -142,6 +157,9 @@ class Tab:
 
     async def open_database(self, name, version, stores):
         return Database(self, name)
+
+    async def open_scratch_file(self):
+        return ScratchFile(self.browser)
 
     async def storage_use(self):
         return self.browser.used, self.browser.quota
@@ -280,10 +298,10 @@ class Tab:
         await self.prepare(**settings)
         await self.train()
 
-    async def download(self):
+    async def download(self, **options):
         self.files.clear()
-        self.send(DownloadAdapter())
-        await self.until(lambda: self.files)
+        self.send(StartExport(**options))
+        await self.until(lambda: self.files and "export" not in self.waits)
         return self.files[0]
 
     def go(self, view, **params):

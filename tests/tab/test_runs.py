@@ -17,8 +17,9 @@ STEPS = 12
 
 
 def unzip(data):
+    """The adapter itself, without its card."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return {name.split("/")[1]: archive.read(name) for name in archive.namelist()}
+        return {x.split("/")[1]: archive.read(x) for x in archive.namelist() if "/adapter_" in x}
 
 
 async def losses(tab):

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
 from tunetab.export.output import OnProgress
+from tunetab.export.request import last_part
 from tunetab.formats.checkpoint import Checkpoint, DamagedCheckpointError
 from tunetab.training.inputs import RunInputs, data_paths
 from tunetab.training.job import JobConfig, Process
@@ -50,7 +51,7 @@ def relocated(inputs: RunInputs, place: Callable[[str], str]) -> RunInputs:
     process, moved = inputs.process, dict[str | None, str | None]({None: None})
     names = [_INITIAL]
     for number, path in enumerate(data_paths(process), 1):
-        name = re.sub(r'[\x00-\x1f<>:"|?*]|^\.+$', "_", re.split(r"[\\/]", path.rstrip("\\/"))[-1])
+        name = re.sub(r'[\x00-\x1f<>:"|?*]|^\.+$', "_", last_part(path))
         while not name or name.lower() in names:
             name = f"{number}-{name}"
         names.append(name.lower())

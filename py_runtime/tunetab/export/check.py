@@ -55,7 +55,7 @@ async def check_export(
         if isinstance(written, LoraWeights) and _is_copy(written, export.adapter):
             summary = "Read back: its scale and every weight equal the live adapter's."
             return Check(summary=summary, passed=True)
-        if open_live is None:
+        if open_live is None or contents.chat is None:
             return Check(summary=_NOT_RUN)
         try:
             async with open_live() as live:
@@ -108,7 +108,7 @@ def _read_back(
             with output.open(name) as file:
                 small[usual] = file.read()
     if not export.merges:
-        if TEMPLATE_FILE in small:
+        if contents.chat and TEMPLATE_FILE in small:
             _check_template(contents.chat, small[TEMPLATE_FILE].decode())
         if export.format == "peft":
             return read_peft(small)
@@ -117,6 +117,7 @@ def _read_back(
         written = read_gguf(cleanup.enter_context(output.open(export.name)), export.name)
     else:
         written = read_safetensors(cleanup.enter_context(output.open(WEIGHTS_FILE)), small)
+    assert contents.chat is not None
     _check_text(contents.chat, written.text_files, written.manifest.config)
     return written
 

@@ -1,6 +1,7 @@
 """The files of each format. Nothing is merged until a large one is streamed."""
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, cast
@@ -13,8 +14,9 @@ from tunetab.export.merged_gguf import MergedGguf, general_keys
 from tunetab.export.merged_safetensors import merged_files
 from tunetab.export.modelfile import MODELFILE, write_modelfile
 from tunetab.export.output import Files
-from tunetab.export.request import Export
+from tunetab.export.request import Export, ExportType
 from tunetab.formats.gguf_lora import write_gguf_lora
+from tunetab.formats.manifest import Manifest, packed_size
 from tunetab.formats.names import loads_nested
 from tunetab.formats.peft import write_peft
 from tunetab.generation.adapters import gguf_layout
@@ -22,7 +24,7 @@ from tunetab.generation.adapters import gguf_layout
 
 @dataclass(kw_only=True)
 class Contents:
-    chat: ExportedChat
+    chat: ExportedChat | None = None  # None: an adapter whose base model could not be read
     files: Files = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)  # of the files, by their usual names
     warnings: list[str] = field(default_factory=list)
@@ -45,41 +47,56 @@ def with_card(files: Mapping[str, bytes], export: Export) -> dict[str, bytes]:
 
 async def plan_export(export: Export, *, rename: Callable[[str], str] = str) -> Contents:
     """Refuses a model that the format cannot express. `rename` may change any usual name."""
-    chat = await ExportedChat.load(export.base, export.prompting)
-    contents = Contents(chat=chat)
-    files: Files = {}
-    match export.format:
-        case "peft":
-            files |= _peft_files(export)
-            files |= chat.template_file()
-        case "merged":
-            files |= merged_files(export, chat)
-        case "gguf":
-            files[export.name] = MergedGguf(export, chat).stream
-            try:
-                files[MODELFILE] = write_modelfile(chat, gguf_name=export.name)
-            except TunetabError as error:
-                contents.warnings.append(
-                    f"There is no Modelfile, as Ollama cannot follow the chat template: {error}. "
-                    "llama.cpp reads the template from the GGUF file."
-                )
-        case "gguf-lora":
-            layout = gguf_layout(export.config)
-            files[export.name] = write_gguf_lora(export.adapter, layout, general_keys(export))
-            files |= chat.template_file()
+    contents = Contents()
+    files = await (_model_files if export.merges else _adapter_files)(export, contents)
     contents.names = {name: rename(name) for name in [*files, CARD_FILE]}
     files[CARD_FILE] = write_card(export, contents.names)
     contents.files = {contents.names[name]: content for name, content in files.items()}
-
-    delta_net = export.config.delta_net
-    if export.format == "gguf" and delta_net and delta_net.key_size != delta_net.value_size:
-        contents.warnings.append(
-            "llama.cpp will not load this file: it needs DeltaNet's keys and values to have one "
-            f"size, and they have {delta_net.key_size} and {delta_net.value_size}."
-        )
-    if token := chat.format.control_tokens.search(export.prompting.system_prompt):
+    system = export.prompting.system_prompt
+    if contents.chat and (token := contents.chat.format.control_tokens.search(system)):
         contents.warnings.append(
             f"The system prompt holds {token[0]}. Tunetab reads that as text, and other programs "
             "will read it as a control token."
         )
     return contents
+
+
+async def _adapter_files(export: Export, contents: Contents) -> Files:
+    files: Files = {}
+    if export.format == "peft":
+        files |= _peft_files(export)
+    else:
+        layout = gguf_layout(export.config)
+        files[export.name] = write_gguf_lora(export.adapter, layout, general_keys(export))
+    try:
+        contents.chat = await ExportedChat.load(export.base, export.prompting)
+    except TunetabError as error:  # what was trained can be had even when its base model is gone
+        contents.warnings.append(f"The chat template and system prompt are left out. {error}")
+        return files
+    return files | contents.chat.template_file()
+
+
+async def _model_files(export: Export, contents: Contents) -> Files:
+    chat = contents.chat = await ExportedChat.load(export.base, export.prompting)
+    if export.format == "merged":
+        return merged_files(export, chat)
+    files: Files = {export.name: MergedGguf(export, chat).stream}
+    try:
+        files[MODELFILE] = write_modelfile(chat, gguf_name=export.name)
+    except TunetabError as error:
+        contents.warnings.append(
+            f"There is no Modelfile, as Ollama cannot follow the chat template: {error}. "
+            "llama.cpp reads the template from the GGUF file."
+        )
+    if (delta_net := export.config.delta_net) and delta_net.key_size != delta_net.value_size:
+        contents.warnings.append(
+            "llama.cpp will not load this file: it needs DeltaNet's keys and values to have one "
+            f"size, and they have {delta_net.key_size} and {delta_net.value_size}."
+        )
+    return files
+
+
+def estimate_size(manifest: Manifest, dtype: ExportType) -> int:
+    """Of a merged model."""
+    values = sum(math.prod(entry.shape) for entry in manifest.tensors.values())
+    return packed_size(dtype, values) + sum(blob.size for blob in manifest.files.values())

@@ -51,6 +51,8 @@ class MergedWeights:
         rows, width = entry.shape
         row_bytes = packed_size(entry.dtype, width)
         pair = self._adapter.pairs.get(name.removesuffix(".weight"))
+        if pair:  # a tab's numpy has no BLAS, and is three times as fast along A's columns
+            pair = np.asfortranarray(pair[0]), pair[1]
         for places in row_blocks(np.arange(rows) if order is None else order, width):
             first, end = int(places.min()), int(places.max()) + 1
             span = await self._read(entry.offset + first * row_bytes, (end - first) * row_bytes)

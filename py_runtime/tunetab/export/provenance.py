@@ -3,6 +3,7 @@
 import json
 from statistics import fmean
 
+from tunetab.export.check import QUESTION
 from tunetab.export.request import Prompting, Training
 from tunetab.formats.settings import flatten
 from tunetab.training.job import Process
@@ -16,6 +17,12 @@ _LOSS_WINDOW = 10
 
 def prompting_of(state: RunState) -> Prompting:
     return Prompting(system_prompt=state.system_prompt or "", thinking=state.thinking)
+
+
+def question_of(state: RunState | None) -> str:
+    """To check an export on: best one of the run's own, which its adapter has a say in."""
+    asked = (x.prompt for sampled in (state.samples if state else ()) for x in sampled.answers)
+    return next(filter(str.strip, asked), QUESTION)
 
 
 def describe_training(state: RunState, step: int, process: Process | None) -> Training:

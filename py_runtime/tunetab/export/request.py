@@ -91,9 +91,12 @@ class Export:
 
 def short_name(manifest: Manifest) -> str:
     """A Hub id, or the last part of a path: the rest is private, and of no use elsewhere."""
-    if manifest.revision:
-        return manifest.name
-    return manifest.name.replace("\\", "/").rstrip("/").rpartition("/")[2]
+    return manifest.name if manifest.revision else last_part(manifest.name)
+
+
+def last_part(path: str) -> str:
+    """Of a path from any system."""
+    return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
 
 def describe_weights(manifest: Manifest) -> str:

@@ -7,6 +7,8 @@ from functools import reduce
 import msgspec
 
 from tunetab.tab import events
+from tunetab.tab.adapter_import import AdapterImportView
+from tunetab.tab.backups import BackupView
 from tunetab.tab.benchmark import BenchmarkView
 from tunetab.tab.chat.view import ChatView
 from tunetab.tab.commands import Cancel, Command, Navigate, Refresh, Update
@@ -25,6 +27,8 @@ VIEWS: list[type[View]] = [
     HistoryView,
     ChatView,
     ExportView,
+    AdapterImportView,
+    BackupView,
     BenchmarkView,
 ]
 

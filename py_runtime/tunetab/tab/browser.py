@@ -1,9 +1,11 @@
 """The host of a real tab: fetch, IndexedDB, Web Locks and messages, through Pyodide."""
 
 import asyncio
+import io
+import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from typing import IO, Any, cast
 from urllib.parse import urlsplit
 
 import js
@@ -21,6 +23,7 @@ from tunetab.tab.host import (
     LockHeldError,
     NotFoundError,
     RefusedError,
+    ScratchFile,
     StorageError,
     StorageFullError,
 )
@@ -70,6 +73,48 @@ class _IndexedDb:
         rows = to_js([[store, key, _array_buffer(data)] for store, key, data in changes])
         with _storage_errors():
             await self._storage.write(rows, "strict" if durable else "relaxed")
+
+
+class _ScratchFile(io.IOBase):
+    """Over a file of web/scratch.js. Offsets are Python's own numbers, so it may pass 4 GiB."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._position = self._size = 0
+
+    @property
+    def file(self) -> IO[bytes]:
+        return cast(IO[bytes], self)
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, count: int = -1) -> bytes:
+        left = max(self._size - self._position, 0)
+        with _storage_errors():
+            read = self._handle.read(left if count < 0 else min(count, left), self._position)
+        data: bytes = read.to_bytes()
+        self._position += len(data)
+        return data
+
+    def write(self, data: bytes) -> int:
+        with _storage_errors():
+            if self._handle.write(to_js(data), self._position) != len(data):
+                raise StorageFullError("This browser's storage is full.")
+        self._position += len(data)
+        self._size = max(self._size, self._position)
+        return len(data)
+
+    async def finish(self) -> Buffer:
+        with _storage_errors():
+            return await self._handle.finish()
+
+    async def discard(self) -> None:
+        await self._handle.discard()
 
 
 class Connection:
@@ -126,18 +171,21 @@ class Connection:
 
 
 class BrowserHost(Connection):
-    """`post` is from web/worker.js, `open_storage` from storage.js and `replay` from replay.js."""
+    """Its functions are from worker.js, storage.js, replay.js and scratch.js in web/."""
 
-    def __init__(self, root_url: str, post: Any, open_storage: Any, replay: Any) -> None:
+    def __init__(
+        self, root_url: str, post: Any, open_storage: Any, replay: Any, open_scratch: Any = None
+    ) -> None:
         super().__init__(root_url, cache="no-store", mode="same-origin")
         # Sites under one origin share its storage and locks, and each keeps to its own names.
         self._prefix = urlsplit(root_url).path.removeprefix("/")
         self._post = post
         self._open_storage = open_storage
         self._replay = replay
+        self._open_scratch = open_scratch
         self._other_tabs = js.BroadcastChannel.new(f"{self._prefix}tunetab-runs")
 
-    def emit(self, event: Event, attachment: bytes | None = None) -> None:
+    def emit(self, event: Event, attachment: Buffer | None = None) -> None:
         self._post(msgspec.json.encode(event).decode(), _array_buffer(attachment))
 
     async def open_device(self) -> Device:
@@ -147,6 +195,10 @@ class BrowserHost(Connection):
         with _storage_errors():
             opening = self._open_storage(self._prefix + name, version, to_js(list(stores)))
             return _IndexedDb(await opening)
+
+    async def open_scratch_file(self) -> ScratchFile:
+        with _storage_errors():
+            return _ScratchFile(await self._open_scratch())
 
     async def storage_use(self) -> tuple[int, int]:
         with _storage_errors():

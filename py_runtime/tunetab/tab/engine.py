@@ -104,7 +104,7 @@ class Engine:
             on_progress = area.begin("Loading the model", in_bytes=True)
             return await load_model(device, source, on_progress=on_progress)
 
-        self._model = await self._read(manifest, area, load)
+        self._model = await self.read(manifest, area, load)
         self._loaded()
         return self._model
 
@@ -114,7 +114,7 @@ class Engine:
             return await ChatFormat.load(source)
 
         if self._chat_format is None or self._chat_format[0] != manifest.files:
-            self._chat_format = manifest.files, await self._read(manifest, area, load)
+            self._chat_format = manifest.files, await self.read(manifest, area, load)
         return self._chat_format[1]
 
     async def download(self, manifest: Manifest, area: Area) -> None:
@@ -129,11 +129,12 @@ class Engine:
                 await source.read_shard(index)
                 on_progress(sum(sizes[: index + 1]), sum(sizes))
 
-        await self._read(manifest, area, read_all)
+        await self.read(manifest, area, read_all)
 
-    async def _read(
+    async def read(
         self, manifest: Manifest, area: Area, read: Callable[[CachedSource], Awaitable[_Result]]
     ) -> _Result:
+        """Calls `read` again if the server had lost the model."""
         with suppress(NotFoundError):
             async with aclosing(CachedSource(manifest, self._cache)) as source:
                 return await read(source)

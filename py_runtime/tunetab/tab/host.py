@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 from tunetab.errors import TunetabError
 from tunetab.gpu.device import Device
@@ -49,6 +49,18 @@ class Database(Protocol):
         """All or nothing. A durable write also survives a power cut."""
 
 
+class ScratchFile(Protocol):
+    """A file on the browser's own disk, kept for its download. A failure raises StorageError."""
+
+    @property
+    def file(self) -> IO[bytes]: ...
+
+    async def finish(self) -> Buffer:
+        """Its contents for `emit`, still on the disk. The file goes by itself a while later."""
+
+    async def discard(self) -> None: ...
+
+
 class Downloader(Protocol):
     async def fetch(self, url: str) -> Buffer:
         """`url` is relative to the page. The HTTP cache is bypassed."""
@@ -57,12 +69,14 @@ class Downloader(Protocol):
 
 
 class Host(Downloader, Protocol):
-    def emit(self, event: Event, attachment: bytes | None = None) -> None: ...
+    def emit(self, event: Event, attachment: Buffer | None = None) -> None: ...
 
     async def open_device(self) -> Device: ...
 
     async def open_database(self, name: str, version: int, stores: Sequence[str]) -> Database:
         """Refuses a database of a newer version, untouched."""
+
+    async def open_scratch_file(self) -> ScratchFile: ...
 
     async def storage_use(self) -> tuple[int, int]:
         """Bytes used and bytes allowed."""

@@ -7,9 +7,11 @@ from tunetab.tab.app import App
 from tunetab.tab.browser import BrowserHost
 
 
-def start(root_url: str, post: Any, open_storage: Any, replay: Any) -> Callable[[str, Any], None]:
+def start(
+    root_url: str, post: Any, open_storage: Any, replay: Any, open_scratch: Any
+) -> Callable[[str, Any], None]:
     """Starts the page's logic, and returns the function that takes its commands."""
-    host = BrowserHost(root_url, post, open_storage, replay)
+    host = BrowserHost(root_url, post, open_storage, replay, open_scratch)
     app = App(host)
 
     def receive(json: str, buffer: Any) -> None:

@@ -16,9 +16,10 @@ from tunetab.export.checksums import CHECKSUMS_FILE
 from tunetab.export.comparison import Live
 from tunetab.export.contents import Contents, plan_export
 from tunetab.export.output import FolderOutput, total_size, write_files
-from tunetab.export.provenance import describe_training, prompting_of
+from tunetab.export.provenance import describe_training, prompting_of, question_of
 from tunetab.export.request import TYPES, Export, ExportType, Prompting, choose_type
 from tunetab.formats.manifest import ModelSource
+from tunetab.formats.peft import LoraWeights
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.models.config import read_config
 from tunetab.models.lora import check_lora
@@ -92,7 +93,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 async def _export(args: argparse.Namespace, place: ExportPlace) -> list[Path]:
-    export, trained = await _describe(args, place)
+    adapter = inputs.read_adapter(args.adapter)
+    origin = await find_origin(args.adapter, adapter)
+    export, trained = _describe(args, place, adapter, origin)
     contents = await plan_export(export, rename=place.rename)
     tell(export.base_note)
     system = export.prompting.system_prompt
@@ -105,19 +108,20 @@ async def _export(args: argparse.Namespace, place: ExportPlace) -> list[Path]:
         output = FolderOutput(draft)
         with Progress("Writing") as progress:
             await write_files(contents.files, output, checksums=checksums, on_progress=progress)
-        await _check(export, contents, output, None if args.no_check else trained)
+        question = question_of(origin.state if origin else None)
+        await _check(export, contents, output, None if args.no_check else trained, question)
     print(place.target)
     paths = {usual: str(place.folder / name) for usual, name in contents.names.items()}
     tell(f"\n{usage(export, paths, at=str(place.target), base=export.base.manifest.name)}")
     return [place.folder / name for name in [*contents.files, checksums]]
 
 
-async def _describe(args: argparse.Namespace, place: ExportPlace) -> tuple[Export, ModelSource]:
+def _describe(
+    args: argparse.Namespace, place: ExportPlace, adapter: LoraWeights, origin: AdapterOrigin | None
+) -> tuple[Export, ModelSource]:
     """The export, and the model to compare it with."""
-    adapter = inputs.read_adapter(args.adapter)
     # The wrong model is refused before its long download.
     check_lora(read_config(inputs.open_without_weights(args.model).manifest.config), adapter)
-    origin = await find_origin(args.adapter, adapter)
     original = inputs.open_with_weights(args.model, _AS_STORED)
     trained = _trained_on(args.model, original, origin) if origin else None
     if origin and trained is None:
@@ -159,7 +163,11 @@ def _trained_on(name: str, original: ModelSource, origin: AdapterOrigin) -> Mode
 
 
 async def _check(
-    export: Export, contents: Contents, output: FolderOutput, trained: ModelSource | None
+    export: Export,
+    contents: Contents,
+    output: FolderOutput,
+    trained: ModelSource | None,
+    question: str,
 ) -> None:
     with ExitStack() as bars:
 
@@ -174,7 +182,7 @@ async def _check(
                 yield Live(model, model.dispose)
 
         live = partial(open_live, trained) if trained else None
-        check = await check_export(export, contents, output, live, begin=begin)
+        check = await check_export(export, contents, output, live, question=question, begin=begin)
     tell(check.summary)
     if check.warning:
         tell(f"Warning: {check.warning}")
