@@ -48,12 +48,12 @@ BUNDLED: dict[str, BundledExample] = {
     "short-answers": BundledExample(
         title="Short answers (preference pairs)",
         description=(
-            "160 quiz questions, each with a bare answer that is preferred to a wordy one. "
+            "160 quiz questions, where a one-sentence answer is preferred to one that runs on. "
             "Synthetic and model-labelled."
         ),
         try_prompts=[
-            "What is the capital of Italy?",
-            "What is the chemical symbol for gold?",
+            "What is a volcano?",
+            "Who was Marie Curie?",
             "Which planet is the largest?",
             "Who painted the Mona Lisa?",
         ],
