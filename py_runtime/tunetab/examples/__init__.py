@@ -10,7 +10,7 @@ class BundledExample:
     description: str
     try_prompts: list[str]  # none of them is in the data
     file_name: str
-    pairs: bool = False  # chosen and rejected answers, for a preference objective
+    objective: str | None = None  # where the one that follows from the data does not suit it
 
     def read(self) -> bytes:
         return files(__name__).joinpath(self.file_name).read_bytes()
@@ -52,12 +52,13 @@ BUNDLED: dict[str, BundledExample] = {
             "Synthetic and model-labelled."
         ),
         try_prompts=[
-            "What is a volcano?",
-            "Who was Marie Curie?",
             "Which planet is the largest?",
             "Who painted the Mona Lisa?",
+            "Who discovered penicillin?",
+            "What is the highest mountain?",
         ],
         file_name="short_answers.jsonl",
-        pairs=True,
+        # DPO widens the margin on these pairs long before a greedy answer changes.
+        objective="orpo",
     ),
 }

@@ -17,9 +17,6 @@ from tunetab.models.config import ModelConfig
 from tunetab.models.lora import check_lora
 from tunetab.models.model import Model, load_model
 from tunetab.models.room import require_room
-from tunetab.text.chat import ChatFormat
-from tunetab.text.dataset import Dataset, read_dataset
-from tunetab.training.job import Process
 from tunetab_server.blobs import StoredModel
 from tunetab_server.importing.gguf.origin import is_gguf
 from tunetab_server.importing.locate import locate
@@ -118,23 +115,6 @@ def read_adapter_for(path: Path, config: ModelConfig) -> LoraWeights:
 def open_without_weights(name_or_path: str) -> ModelSource:
     """The config and tokenizer, which are enough to check a job before the long download."""
     return ModelStore().open(name_or_path, weights=False)
-
-
-async def read_examples(
-    path: Path, data: bytes | dict[str, bytes], source: ModelSource, process: Process
-) -> Dataset:
-    chat = await ChatFormat.load(source)
-    name = path.name or str(path)
-    columns = process.datasets[0].columns if process.datasets else None
-    with Progress(f"Reading {name}", unit="row") as progress:
-        return read_dataset(
-            data,
-            chat,
-            max_length=process.train.max_length,
-            name=name,
-            columns=columns,
-            on_progress=progress,
-        )
 
 
 def open_with_weights(name_or_path: str, quantization: Quantization) -> StoredModel:
