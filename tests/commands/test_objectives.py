@@ -45,9 +45,9 @@ def _first_line(path):
 @pytest.mark.parametrize(
     ("rows", "flags", "loss_of"),
     [
-        (PAIRS, [], torch_losses.dpo),
+        (PAIRS, [], torch_losses.orpo),
         (PAIRS, ["--objective=simpo"], torch_losses.simpo),
-        (PAIRS, ["--objective=ORPO"], torch_losses.orpo),
+        (PAIRS, ["--objective=DPO"], torch_losses.dpo),
         (EXAMPLES, TEACHER, torch_losses.distill),
         (EXAMPLES, ["--objective=focal.py"], torch_losses.focal),
     ],

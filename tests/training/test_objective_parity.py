@@ -87,9 +87,9 @@ TEACHER = {"teacher": {"name_or_path": "the teacher"}}
 # The job's settings, the data, and the same loss in PyTorch.
 OBJECTIVES = {
     "sft": ({}, SAMPLES, torch_losses.sft),
-    "dpo": ({}, PAIRS, torch_losses.dpo),
+    "dpo": ({"type": "dpo"}, PAIRS, torch_losses.dpo),
     "dpo-with-sft": (
-        {"beta": 0.4, "sft_weight": 0.3},
+        {"type": "dpo", "beta": 0.4, "sft_weight": 0.3},
         PAIRS,
         partial(torch_losses.dpo, beta=0.4, sft_weight=0.3),
     ),
@@ -98,7 +98,7 @@ OBJECTIVES = {
         PAIRS,
         partial(torch_losses.simpo, beta=1.5, margin=0.4, sft_weight=0.1),
     ),
-    "orpo": ({"type": "orpo", "beta": 2}, PAIRS, partial(torch_losses.orpo, beta=2)),
+    "orpo": ({"beta": 2}, PAIRS, partial(torch_losses.orpo, beta=2)),
     "distill": (TEACHER, SAMPLES, torch_losses.distill),
     "distill-with-sft": (
         TEACHER | {"temperature": 2.5, "sft_weight": 0.5},

@@ -97,7 +97,7 @@ def test_a_pair_is_never_parted(tiny):
         ({"code": HINGE}, [SAMPLE], "HingePreference compares"),
         ({}, [PAIR, SAMPLE], "mixes chosen/rejected pairs with other examples"),
         ({"beta": 0.2}, [SAMPLE], "objective.beta is set, but the objective is sft"),
-        ({"margin": 0}, [PAIR], "objective.margin is set, but the objective is dpo"),
+        ({"margin": 0}, [PAIR], "objective.margin is set, but the objective is orpo"),
         ({"type": "dpo", **TEACHER}, [PAIR], "objective.teacher is set"),
         ({"type": "sft", "code": FOCAL}, [SAMPLE], "objective.code is set"),
         ({"type": "distill"}, [SAMPLE], "needs objective.teacher.name_or_path"),

@@ -127,7 +127,7 @@ def check_units(objective: Objective, units: Iterable[Unit]) -> None:
     if not objective.takes_pairs and True in kinds:
         raise TunetabError(
             f"The data holds chosen/rejected pairs, and the objective {objective.name} trains on "
-            "single examples. Use dpo, simpo or orpo, or code with takes_pairs = True."
+            "single examples. Use orpo, dpo or simpo, or code with takes_pairs = True."
         )
 
 

@@ -9,7 +9,7 @@ from tunetab.training.objectives.teacher import Teacher
 from tunetab.training.objectives.traced import TracedBatch, TracedModel
 from tunetab.training.objectives.values import Mean, Values
 
-# At SFT's rate, these losses are met by making both answers unlikely.
+# Nothing in DPO or SimPO holds the text together, and at SFT's rate it falls apart.
 _PREFERENCE_LR = 5e-5
 # The odds of a certain answer are infinite, and f32 rounds p to 1 from about here.
 _HIGHEST_LOG_PROB = -1e-7

@@ -43,7 +43,7 @@ class ObjectiveSettings(Settings, frozen=True, kw_only=True):
         Literal["auto", "sft", "dpo", "simpo", "orpo", "distill", "custom"],
         about(
             "Objective",
-            "What training minimises. auto is dpo for chosen/rejected pairs and sft "
+            "What training minimises. auto is orpo for chosen/rejected pairs and sft "
             "for other data, or distill with a teacher, or custom with code.",
         ),
     ] = "auto"
@@ -102,7 +102,8 @@ class ObjectiveSettings(Settings, frozen=True, kw_only=True):
         elif self.code is not None:
             chosen = "custom"
         else:
-            chosen = "distill" if teacher else "dpo" if pairs else "sft"
+            # DPO only ranks the two answers. Alone, it does not teach the chosen one.
+            chosen = "distill" if teacher else "orpo" if pairs else "sft"
         if chosen == "custom" and self.code is None:
             raise TunetabError("The objective custom needs its Python in objective.code.")
         if chosen == "distill" and teacher is None:
