@@ -198,7 +198,7 @@ def test_the_objective_follows_the_data_and_a_teacher_is_fetched(in_browser, tin
         tab = await browser.open()
         await tab.prepare(file=("pairs.jsonl", pair), duration=1)
         assert (tab.settings.objective, tab.settings.unfit_objectives) == (
-            "dpo",
+            "orpo",
             ["sft", "distill"],
         )
         assert len(tab.data.preview.sides) == 2
