@@ -391,7 +391,7 @@ def test_bundled_examples_are_clean_and_hold_out_their_prompts(smollm2_chat, nam
     report = read_dataset(example.read(), smollm2_chat, max_length=96).report
     assert report.whole == report.rows >= 150
     assert not report.warnings
-    assert report.pairs == (report.rows if example.objective else 0)
+    assert report.pairs == (report.rows if example.pairs else 0)
     assert f"{report.rows} " in example.description
     prompts = [json.loads(line)["prompt"] for line in example.read().splitlines()]
     assert len({*prompts, *example.try_prompts}) == len(prompts) + len(example.try_prompts)

@@ -10,7 +10,7 @@ class BundledExample:
     description: str
     try_prompts: list[str]  # none of them is in the data
     file_name: str
-    objective: str | None = None  # where the one that follows from the data does not suit it
+    pairs: bool = False  # chosen and rejected answers
 
     def read(self) -> bytes:
         return files(__name__).joinpath(self.file_name).read_bytes()
@@ -58,7 +58,6 @@ BUNDLED: dict[str, BundledExample] = {
             "What is the highest mountain?",
         ],
         file_name="short_answers.jsonl",
-        # DPO widens the margin on these pairs long before a greedy answer changes.
-        objective="orpo",
+        pairs=True,
     ),
 }

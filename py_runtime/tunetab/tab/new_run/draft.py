@@ -136,9 +136,6 @@ class Draft:
             chosen |= _SHORT | ({} if self.pairs else _SHORT_RATE)
             if "train.epochs" in self.values:
                 del chosen["train.steps"]
-        examples = [source.training.example for source in self.sources.datasets]
-        if len(examples) == 1 and examples[0] and examples[0].objective:
-            chosen[_TYPE] = examples[0].objective
         validates = any(source.validation for source in self.sources.datasets)
         if not validates and self.can_hold_out and self.examples >= _FEWEST_TO_HOLD_OUT:
             most = _MOST_HELD_OUT_WHEN_SHORT if self.short else _MOST_HELD_OUT
@@ -217,7 +214,7 @@ class Draft:
         elif objective == "custom":
             self.values[CODE] = self._code_set_aside or ""
         # Left to follow the data where it comes to the same.
-        if objective != self.automatic.get(_TYPE, "dpo" if self.pairs else "sft"):
+        if objective != ObjectiveSettings().resolve(pairs=self.pairs):
             self.values[_TYPE] = objective
 
     @property
