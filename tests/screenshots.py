@@ -32,6 +32,8 @@ def capture(user, out, view, state=""):
         # As tall as the page, since a full-page capture misplaces whatever is fixed or sticky.
         height = page.evaluate("document.documentElement.scrollHeight")
         page.set_viewport_size(viewport | {"height": height})
+        if page.evaluate("document.documentElement.scrollHeight") > height:  # it fills any screen
+            page.set_viewport_size(viewport)
         page.wait_for_timeout(400)  # charts draw after a pause
         page.screenshot(path=out / f"{view}{state}-{size}-{theme}.png")
     page.set_viewport_size(SIZES["wide"])

@@ -7,6 +7,7 @@ import { count, number } from "./format.js";
 
 const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power));
 const FEWEST_TO_SMOOTH = 60;
+const MOST_POINTS = 2000;
 const MILLISECONDS_BETWEEN_DRAWS = 200;
 
 /** A moving average that does not start from 0. */
@@ -14,6 +15,20 @@ function smoothed(values) {
   const keep = 1 - 1 / Math.min(values.length / 12, 200);
   let [sum, weight] = [0, 0];
   return values.map((value) => (sum = keep * sum + value) / (weight = keep * weight + 1));
+}
+
+/** The highest point of each span, so that no spike is lost, and the last point. */
+function thinned({ steps, values }) {
+  const span = Math.ceil(values.length / MOST_POINTS);
+  const kept = [];
+  for (let start = 0; start < values.length - 1; start += span) {
+    let highest = start;
+    const end = Math.min(start + span, values.length - 1);
+    for (let at = start + 1; at < end; at++) if (values[at] > values[highest]) highest = at;
+    kept.push(highest);
+  }
+  kept.push(values.length - 1);
+  return [kept.map((at) => steps[at]), kept.map((at) => values[at])];
 }
 
 export class Chart {
@@ -77,7 +92,7 @@ export class Chart {
       element("li", { className: "chart-step" }),
     ]);
     this.#plot.setSize({ width, height });
-    this.#plot.setData(drawn.length ? uPlot.join(drawn.map(({ steps, values }) => [steps, values])) : [[]]);
+    this.#plot.setData(drawn.length ? uPlot.join(drawn.map(thinned)) : [[]]);
     this.#read();
   }
 

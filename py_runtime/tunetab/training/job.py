@@ -157,7 +157,9 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
     ] = 0.25
     lr: Annotated[
         Amount | None,
-        about("Learning rate", "At its peak. Unset, the objective's own: 5e-4 for sft."),
+        about(
+            "Learning rate", "The peak size of an update. Unset, the objective's own: 5e-4 for sft."
+        ),
     ] = None
     lr_scheduler: Annotated[
         Scheduler, about("Schedule", "constant, or linear or cosine down towards 0.")

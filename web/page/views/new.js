@@ -48,6 +48,15 @@ function connectSummary(tab) {
     byId("train").textContent = launching ? "Starting when ready…" : queues ? "Add to queue" : "Train";
     const queued = queues ? "The GPU is busy, so this run will wait its turn." : "";
     byId("plan").textContent = obstacle ?? waiting_for ?? queued;
+    const time = size?.seconds ? `, about ${duration(size.seconds)}` : "";
+    showText(byId("plan-brief"), size && !byId("plan").textContent ? plural(size.steps, "step") + time : null);
+    byId("plan-amount").hidden = Boolean(obstacle) || !waiting_for;
+  });
+
+  // The bar itself may have scrolled out of view.
+  tab.on("progress", ({ area, done, total }) => {
+    if (!["model", "data"].includes(area)) return;
+    byId("plan-amount").textContent = total ? `${Math.floor((100 * done) / total)}%` : "";
   });
 
   byId("new-name").onchange = ({ target }) => tab.send("name_run", { name: target.value });

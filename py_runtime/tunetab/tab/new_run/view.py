@@ -81,7 +81,8 @@ class NewRunView(View):
     async def handle(self, command: messages.NewRunCommand, attachment: bytes) -> None:
         self.area.clear()
         self.shell.area("upload").clear()
-        self._launching = False
+        # A run starts only with the choices that Train was pressed for.
+        self._launching &= isinstance(command, messages.ShowData | messages.ShowJob)
         if isinstance(command, messages.ModelCommand):
             await self._model.handle(command)
         elif isinstance(command, messages.DataCommand):

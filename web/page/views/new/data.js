@@ -113,7 +113,7 @@ export function connectData(tab) {
     redrawFor(byId("data-files"), [files, shown], () =>
       files.map((file) => fileRow(file, shown, files.length > 1)),
     );
-    showText(byId("data-waiting"), needs_model ? "The preview appears once the model is here." : null);
+    byId("data-waiting").hidden = !needs_model;
   });
 
   connectColumns(tab);

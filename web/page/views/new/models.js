@@ -14,7 +14,8 @@ function whereabouts(model) {
 
 function planned({ memory, problem }) {
   if (memory) return memory.size ? `${gpuMemory(memory.size)} GPU memory` : "Cannot train as set";
-  return problem ? "" : "GPU memory: –";
+  // A space keeps the card's height until the plan comes.
+  return problem ? "" : "\u00a0";
 }
 
 export function connectModels(tab) {
@@ -53,14 +54,14 @@ export function connectModels(tab) {
     byId("model-basis").textContent =
       `GPU memory is planned for training on ${rows}, using spare room for speed.`;
     showText(byId("model-problem"), chosen.problem);
-    byId("model-offer").hidden = !can_download;
+    byId("model-offer").hidden = byId("data-download").hidden = !can_download;
     byId("model-origin").textContent = chosen.original_size
       ? `These weights are converted from the ${size(chosen.original_size)} original, which is fetched once.`
       : "The model downloads once, when it is first needed.";
   });
 
   byId("formats").onchange = ({ target }) => tab.send("select_format", { format: target.value });
-  byId("model-download").onclick = () => tab.send("download_model");
+  byId("model-download").onclick = byId("data-download").onclick = () => tab.send("download_model");
   byId("lookup").onsubmit = (event) => {
     event.preventDefault();
     tab.send("add_model", { name: byId("lookup-name").value });
