@@ -85,8 +85,9 @@ def test_the_adapter_is_compared_inspected_corrected_and_kept(user, trained):
     user.button("Delete").click()
     expect(view.locator(".turn")).to_have_count(0)
 
-    user.button("Train on these").click()
-    expect(page.locator("#view-new").get_by_text("corrections.jsonl").first).to_be_visible()
+    user.start_afresh()
+    page.get_by_role("button", name="Your corrections").click()
+    expect(page.locator("#data-files")).to_contain_text("corrections.jsonl1 example")
 
 
 def test_a_bare_model_is_stopped_in_mid_answer(user, trained):

@@ -3,12 +3,18 @@
 import json
 
 import pytest
+import torch
+import transformers
 
 from chatting import ask, change, corrections, do, open_chat, setup_of, turns_of
+from tiny_runs import reference_model, write_files
+from tunetab.formats.checkpoint import Checkpoint
+from tunetab.formats.peft import write_peft
 from tunetab.tab.chat import messages as sent
 from tunetab.tab.chat.conversation import Answer, Conversation, Turn
 from tunetab.tab.chat.settings import ChatSettings, read_chat_settings
 from tunetab.tab.commands import Cancel
+from tunetab.tab.device import DeleteStoredRun, FreeGpuMemory
 from tunetab.tab.subjects import Subject
 
 SHORT = {"n_predict": "3"}
@@ -16,6 +22,53 @@ SHORT = {"n_predict": "3"}
 
 def saved_chats(tab):
     return tab.latest[sent.SavedChats].chats
+
+
+def test_after_any_change_the_probabilities_are_those_of_a_cold_run_in_peft(
+    in_browser, tiny_folder, tmp_path
+):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_folder)
+
+    @in_browser
+    async def story(browser):
+        tab, allocated = await browser.open(), browser.device.allocated_bytes
+        await tab.start(duration=3, learning_rate=0.05)
+        await tab.reach("finished")
+        await tab.until(lambda: tab.app.shell.gpu.holder is None)
+        stored, models = tab.app.shell.runs.get(tab.run.id), {0: reference_model(tiny_folder)}
+        for step in (2, 3):
+            files = write_peft(Checkpoint.from_bytes(await stored.load(step)).result, base_model="")
+            models[step] = reference_model(tiny_folder, write_files(tmp_path / f"{step}", files))
+
+        def check(answers, *, step, system="yes"):
+            """`step` is the checkpoint that the fine-tuned side must equal. 0 is the base."""
+            for side, model in {"base": models[0], "tuned": models[step]}.items():
+                messages = [{"role": "system", "content": system}]
+                for turn in turns_of(tab):
+                    (own,) = [answer.text for answer in turn.answers if answer.side == side]
+                    messages += [{"role": "user", "content": turn.question}]
+                    messages += [{"role": "assistant", "content": own}]
+                ids = tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True)
+                logits = model(torch.tensor([ids["input_ids"]])).logits[0, -1].detach()
+                ours = [probability for _, probability in answers[side].tokens[0].likeliest]
+                assert ours == pytest.approx(logits.softmax(-1).topk(5).values.tolist(), rel=1e-3)
+
+        await open_chat(tab)
+        assert setup_of(tab).settings.system_prompt == "yes"
+        await change(tab, probabilities=True, constraint="grammar", grammar='root ::= "a" | "b"')
+        check(await ask(tab, "cat"), step=3)
+        check(await ask(tab, "dog"), step=3)
+        await open_chat(tab, run=stored.id, step="2")
+        check(await ask(tab), step=2)
+        await change(tab, strength=0, system_prompt="no")
+        check(await ask(tab), step=0, system="no")
+        await change(tab, strength=1)
+        check(await ask(tab, "mat", replacing=turns_of(tab)[0].id), step=2, system="no")
+
+        await do(tab, DeleteStoredRun(stored.id))
+        assert "has been deleted" in setup_of(tab).obstacle
+        await do(tab, FreeGpuMemory())
+        assert browser.device.allocated_bytes == allocated
 
 
 def test_chat_goes_on_after_a_stop_and_after_a_refusal(in_browser):

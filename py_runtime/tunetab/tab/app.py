@@ -12,6 +12,8 @@ from tunetab.tab.backups import BackupView
 from tunetab.tab.benchmark import BenchmarkView
 from tunetab.tab.chat.view import ChatView
 from tunetab.tab.commands import Cancel, Command, Navigate, Refresh, Update
+from tunetab.tab.device import DeviceView
+from tunetab.tab.evaluate import EvaluateView
 from tunetab.tab.export import ExportView
 from tunetab.tab.history_view import HistoryView
 from tunetab.tab.host import Host
@@ -26,9 +28,11 @@ VIEWS: list[type[View]] = [
     RunView,
     HistoryView,
     ChatView,
+    EvaluateView,
     ExportView,
     AdapterImportView,
     BackupView,
+    DeviceView,
     BenchmarkView,
 ]
 

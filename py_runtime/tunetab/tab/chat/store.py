@@ -49,7 +49,12 @@ class ChatStore:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._opened: Database | None = None
+        self._listed: dict[tuple[str, str], Any] = {}  # by store and key
         self.problem: str | None = None
+
+    def forget(self) -> None:
+        """Has the next listing read everything again, as other tabs may have changed it."""
+        self._listed, self.problem = {}, None
 
     async def _database(self) -> Database:
         """Opened on first use, so that one of a newer version stops nothing else on the page."""
@@ -100,6 +105,8 @@ class ChatStore:
         await self._write((_CORRECTIONS, turn_id, None))
 
     async def _write(self, *changes: Change) -> None:
+        for store, key, _ in changes:
+            self._listed.pop((store, key), None)
         try:
             await (await self._database()).write(changes)
         except StorageFullError as error:
@@ -125,7 +132,8 @@ class ChatStore:
         found = []
         for key in await (await self._database()).keys(store):
             try:
-                if item := await self._read(store, key, kind):
+                if item := self._listed.get((store, key)) or await self._read(store, key, kind):
+                    self._listed[store, key] = item
                     found.append(item)
             except TunetabError as error:
                 self.problem = str(error)

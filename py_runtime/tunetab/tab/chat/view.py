@@ -26,8 +26,11 @@ class ChatView(View):
         self._answerer = Answerer(self.shell, self.area)
         self._store = ChatStore(self.shell.host)
         self._history = self.shell.area("chat-history")
-        self._chat = self._begin(self._newest_subject())
+        # With nobody, until the view is entered.
+        self._chat = Conversation(subject=Subject(model=""), settings=ChatSettings())
         self.shell.gpu.lend(self._release)
+        with self._history.reporting():  # New run offers them
+            self.shell.show(sent.Corrections(await self._store.corrections()))
 
     async def _release(self) -> None:
         await self.area.cancel()
@@ -40,9 +43,15 @@ class ChatView(View):
         stored = self.shell.runs.get(subject.run or "")
         return stored.record.system_prompt if stored else None
 
-    def _begin(self, subject: Subject) -> Conversation:
-        settings = ChatSettings(system_prompt=self._trained_system_prompt(subject) or "")
-        return Conversation(subject=subject, settings=settings)
+    async def _begin(self, subject: Subject) -> None:
+        """A new conversation, set up as the subject was trained."""
+        stored = self.shell.runs.get(subject.run or "")
+        state = await stored.state() if stored else None
+        settings = ChatSettings(
+            system_prompt=self._trained_system_prompt(subject) or "",
+            thinking=state is not None and state.thinking,
+        )
+        await self._switch_to(Conversation(subject=subject, settings=settings))
 
     async def _switch_to(self, chat: Conversation) -> None:
         await self.area.cancel()
@@ -52,11 +61,12 @@ class ChatView(View):
     async def enter(self, params: Mapping[str, str]) -> None:
         self._link = params
         self._history.clear()
+        self._store.forget()
         await self._list()
         if "id" not in params:
             await self._turn_to(params)
         elif params["id"] != self._chat.id:
-            await self._switch_to(self._begin(self._newest_subject()))
+            await self._begin(self._newest_subject())
             self._chat = await self._store.load(params["id"])
 
     async def _turn_to(self, params: Mapping[str, str]) -> None:
@@ -75,7 +85,7 @@ class ChatView(View):
         if (subject.model, subject.run) == (chat.subject.model, chat.subject.run):
             chat.subject = subject
         else:
-            await self._switch_to(self._begin(subject))
+            await self._begin(subject)
         if params.get("run", subject.run) != subject.run:
             self.area.notify("warning", f"{RUN_GONE} Another one is chosen below.")
         elif params.get("step", str(subject.step)) != str(subject.step):
@@ -96,7 +106,7 @@ class ChatView(View):
                 self.shell.go(self.name, **chat.subject.link)
             case sent.DeleteChat(chat_id):
                 if chat_id == chat.id:
-                    await self._switch_to(self._begin(chat.subject))
+                    await self._begin(chat.subject)
                 await self._store.delete(chat_id)
                 await self._list()
             case sent.ChangeChatSettings(settings):

@@ -47,10 +47,13 @@ export function connectHistory(tab) {
   });
 
   byId("corrections-download").onclick = () => tab.send("download_corrections");
-  byId("corrections-train").onclick = () => tab.send("train_on_corrections");
+  for (const id of ["corrections-train", "corrections-offer"]) {
+    byId(id).onclick = () => tab.send("train_on_corrections");
+  }
   tab.on("corrections", ({ corrections }) => {
     byId("corrections-empty").hidden = corrections.length > 0;
-    byId("corrections-body").hidden = !corrections.length;
+    byId("corrections-body").hidden = byId("corrections-offer").hidden = !corrections.length;
+    byId("corrections-offer-count").textContent = `${plural(corrections.length, "answer")} that you fixed in Chat.`;
     byId("corrections-count").textContent = plural(corrections.length, "corrected answer");
     byId("corrections").replaceChildren(
       ...corrections.map(({ id, messages }) => {

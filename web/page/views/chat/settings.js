@@ -80,7 +80,7 @@ export function connectSettings(tab) {
 
     const noThinking = describeThinking(setup);
     fields.thinking.disabled = Boolean(noThinking);
-    byId("chat-thinking-hint").textContent = noThinking || "Models such as Qwen3 reason before they answer.";
+    byId("chat-thinking-hint").textContent = noThinking || "Lets models such as Qwen3 reason first.";
 
     const trained = trained_system_prompt;
     const differs = trained !== null && settings.system_prompt !== trained;

@@ -1,8 +1,10 @@
 // Measuring this GPU, and the report of tunetab/benchmark/run.py.
 
-import { byId, element, showText } from "../elements.js";
-import { count, FORMATS, gpuMemory, rate, shortName } from "../format.js";
+import { copyText } from "../../dialogs.js";
+import { byId, drawTerms, redrawFor, showText, table } from "../../elements.js";
+import { count, FORMATS, gpuMemory, rate, shortName } from "../../format.js";
 
+const FIGURES = { numbers: [1, 2, 3] };
 const SAMPLERS = {
   greedy: "Greedy",
   default: "Default sampling",
@@ -13,17 +15,6 @@ const SAMPLERS = {
 
 const milliseconds = (seconds) => (1000 * seconds).toFixed(2);
 
-function table(caption, headings, rows) {
-  const row = (tag, cells) => element("tr", {}, ...cells.map((text) => element(tag, {}, text)));
-  return element(
-    "table",
-    {},
-    element("caption", {}, caption),
-    element("thead", {}, row("th", headings)),
-    element("tbody", {}, ...rows.map((cells) => row("td", cells))),
-  );
-}
-
 function profile(pass, kernels) {
   const total = kernels.reduce((sum, { seconds }) => sum + seconds, 0);
   const rows = kernels.map(({ kernel, dispatches, seconds }) => [
@@ -33,7 +24,7 @@ function profile(pass, kernels) {
     `${((100 * seconds) / (total || 1)).toFixed(1)}%`,
   ]);
   const caption = `Kernels of one ${pass}: ${milliseconds(total)} ms`;
-  return table(caption, ["Kernel", "Calls", "ms", "Share"], rows);
+  return table(caption, ["Kernel", "Calls", "ms", "Share"], rows, FIGURES);
 }
 
 function describeTraining({ workload, tokens_per_second, gpu_bytes, setup_seconds, kernels }) {
@@ -64,30 +55,41 @@ function describeGeneration({ workload, variants, gpu_bytes, kernels }) {
       "Prefill tokens/s": prefill,
       "GPU memory": gpuMemory(gpu_bytes),
     },
-    tables: [table("Tokens/s by sampler", ["Sampler", "Prefill", "Decode", "First token, ms"], rows)],
+    tables: [table("Tokens/s by sampler", ["Sampler", "Prefill", "Decode", "First token, ms"], rows, FIGURES)],
     passes: kernels,
   };
 }
 
+function describeDiffusion({ workload, canvas_length, step_ms, prefill_tokens_per_second, gpu_bytes, kernels }) {
+  return {
+    work: `denoising ${canvas_length} tokens after ${workload.prompt_length}`,
+    figures: {
+      "A step, ms": rate(step_ms.mean),
+      "Prefill tokens/s": rate(prefill_tokens_per_second.mean),
+      "GPU memory": gpuMemory(gpu_bytes),
+    },
+    tables: [],
+    passes: kernels.length ? { step: kernels } : {},
+  };
+}
+
+function describe({ training, generation, diffusion }) {
+  if (training) return describeTraining(training);
+  return generation ? describeGeneration(generation) : describeDiffusion(diffusion);
+}
+
 function drawReport(report, format) {
-  const { work, figures, tables, passes } = report.training
-    ? describeTraining(report.training)
-    : describeGeneration(report.generation);
-  const { name, software, features } = report.adapter;
+  const { work, figures, tables, passes } = describe(report);
   const weights = format === "stored" ? "random weights" : `random ${FORMATS[format]} weights`;
-  showText(byId("result-caption"), `${shortName(report.model)} with ${weights} · ${work}`);
-  byId("result-figures").replaceChildren(
-    ...Object.entries(figures).map(([label, value]) =>
-      element("div", {}, element("dt", {}, label), element("dd", {}, value)),
-    ),
-  );
-  byId("result-adapter").textContent =
-    `Adapter: ${name}${software ? " (software)" : ""}` +
-    (features.length ? `, with ${features.join(", ")}.` : ".");
+  byId("benchmark-caption").textContent = `${shortName(report.model)} with ${weights}, ${work}`;
+  drawTerms(byId("benchmark-figures"), figures);
   const profiles = Object.entries(passes).map(([pass, kernels]) => profile(pass, kernels));
-  byId("result-tables").replaceChildren(...tables, ...profiles);
-  byId("result-no-profile").hidden = profiles.length > 0;
-  byId("result-json").textContent = JSON.stringify(report, null, 2);
+  byId("benchmark-tables").replaceChildren(...tables);
+  byId("benchmark-tables").hidden = !tables.length;
+  byId("benchmark-profiles").replaceChildren(...profiles);
+  byId("benchmark-kernels").hidden = !profiles.length;
+  byId("benchmark-no-profile").hidden = profiles.length > 0;
+  byId("benchmark-json").textContent = JSON.stringify(report, null, 2);
 }
 
 export function connectBenchmark(tab) {
@@ -99,14 +101,8 @@ export function connectBenchmark(tab) {
     tab.send("run_benchmark", { model, task, format: format || null });
   };
 
-  byId("result-copy").onclick = async () => {
-    try {
-      await navigator.clipboard.writeText(byId("result-json").textContent);
-      showText(byId("result-copied"), "Copied.");
-    } catch {
-      byId("result-details").open = true;
-      showText(byId("result-copied"), "The browser refused. Copy it from below.");
-    }
+  byId("benchmark-copy").onclick = async () => {
+    if (!(await copyText(byId("benchmark-json").textContent))) byId("benchmark-details").open = true;
   };
 
   tab.on("device", ({ software }) => {
@@ -115,15 +111,12 @@ export function connectBenchmark(tab) {
 
   tab.on("benchmark", ({ models, suggested, obstacle, can_run, report, format }) => {
     const chosen = form.elements.model.value || suggested;
-    form.elements.model.replaceChildren(
-      ...models.map((name) => new Option(shortName(name), name, false, name === chosen)),
+    redrawFor(form.elements.model, models, () =>
+      models.map((name) => new Option(shortName(name), name, false, name === chosen)),
     );
     byId("benchmark-run").disabled = !can_run;
     showText(byId("benchmark-obstacle"), obstacle);
-    showText(byId("result-copied"), null);
-    byId("result-empty").hidden = Boolean(report);
-    byId("result-body").hidden = !report;
+    byId("benchmark-result").hidden = !report;
     if (report) drawReport(report, format);
-    else showText(byId("result-caption"), null);
   });
 }

@@ -1,0 +1,86 @@
+// What this browser keeps, by run and by model.
+
+import { confirmAction } from "../../dialogs.js";
+import { byId, element, iconButton, redrawFor } from "../../elements.js";
+import { plural, shortName, size } from "../../format.js";
+import { href } from "../../router.js";
+
+const PERSISTENCE = {
+  granted: "Protected: the browser keeps this until you delete it or clear site data.",
+  unasked: "Not protected: the browser may delete this when the disk runs low.",
+  refused: "The browser declined. It may agree once you bookmark this page or use it more. Until then, back up what matters.",
+};
+
+// Only a window may ask, so this cannot be left to the worker.
+function connectPersistence(tab) {
+  function show(granted, otherwise) {
+    byId("storage-persistence").textContent = PERSISTENCE[granted ? "granted" : otherwise];
+    byId("storage-persist").hidden = granted;
+  }
+  tab.on("route", async ({ view }) => {
+    if (view === "device") show(await navigator.storage.persisted().catch(() => false), "unasked");
+  });
+  byId("storage-persist").onclick = async () => {
+    show(await navigator.storage.persist().catch(() => false), "refused");
+  };
+}
+
+function drawList(id, items, draw) {
+  byId(`${id}-empty`).hidden = items.length > 0;
+  redrawFor(byId(id), items, () =>
+    items.map((item) => {
+      const { title, detail, actions } = draw(item);
+      const lines = element("div", {}, title, element("span", { className: "hint" }, detail));
+      return element("li", {}, lines, element("span", { className: "stored-size" }, size(item.size)), ...actions);
+    }),
+  );
+}
+
+function deleter(name, question, send, properties) {
+  const onclick = async () => {
+    if (!(await confirmAction({ ...question, action: "Delete" }))) return;
+    send();
+    byId("storage-title").focus();
+  };
+  return iconButton("delete", `Delete ${name}`, onclick, properties);
+}
+
+export function connectStorage(tab) {
+  connectPersistence(tab);
+
+  const drawRun = ({ id, name, model, checkpoints }) => ({
+    title: element("a", { href: href("run", { run: id }) }, name),
+    detail: `${shortName(model)} · ${plural(checkpoints, "checkpoint")}`,
+    actions: [
+      deleter(
+        `the run ${name}`,
+        { title: "Delete this run?", text: `“${name}” is deleted for good, with its data and its checkpoints.` },
+        () => tab.send("delete_stored_run", { id }),
+        { id: `stored-delete-${id}` },
+      ),
+    ],
+  });
+
+  const drawModel = ({ id, name, weights, whole }) => ({
+    title: element("span", { title: name }, shortName(name)),
+    detail: `${weights.toUpperCase()}${whole ? "" : " · partly downloaded"}`,
+    actions: [
+      deleter(
+        `the model ${shortName(name)} (${weights.toUpperCase()})`,
+        { title: "Delete this model?", text: "It is fetched from the server again when you next use it. Runs are kept." },
+        () => tab.send("delete_cached_model", { id }),
+        { id: `stored-delete-${id}` },
+      ),
+    ],
+  });
+
+  tab.on("storage", ({ used, allowed, runs, models, chats, chat_bytes }) => {
+    byId("storage-amount").textContent = `About ${size(used)} of ${size(allowed)}`;
+    byId("storage-bar").value = allowed ? used / allowed : 0;
+    drawList("stored-runs", runs, drawRun);
+    drawList("stored-models", models, drawModel);
+    const manage = element("a", { href: href("chat") }, "Chat");
+    const kept = [`${plural(chats, "saved chat")}, ${size(chat_bytes)}. Delete them under `, manage, "."];
+    byId("stored-chats").replaceChildren(...(chats ? kept : ["None yet."]));
+  });
+}
