@@ -24,8 +24,8 @@ def python_http_server(folder):
 class PoorHost(ThreadingHTTPServer):
     """Knows few media types, has browsers cache everything for a day, and fails as it is told."""
 
-    def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), partial(_Handler, directory=folder))
+    def __init__(self, folder, port=0):
+        super().__init__(("127.0.0.1", port), partial(_Handler, directory=folder))
         self.url = f"http://127.0.0.1:{self.server_port}/"
         self.faults = {}  # by path: how the next requests end, "cut", "portal" or "error"
         self.requests = []

@@ -1,33 +1,37 @@
-// A static site: it stores its files for visits without a network, and says when that is done.
+// A static site opens on its adapter, and stores itself for visits without a network.
 
 import { byId } from "./elements.js";
+import { go, route } from "./router.js";
+import { storeFiles } from "./site-files.js";
 
-/** Whether a whole copy of the site's files is stored. It is the newest, if that could be had. */
-async function storeFiles() {
-  const registration = await navigator.serviceWorker.register("service-worker.js");
-  await Promise.allSettled([registration.update()]);
-  const worker = registration.installing ?? registration.waiting ?? registration.active;
-  while (worker && !["activated", "redundant"].includes(worker.state)) {
-    await new Promise((resolve) => worker.addEventListener("statechange", resolve, { once: true }));
-  }
-  return registration.active !== null;
+/** A URL from before the site was republished names the adapter that it had then. */
+function openOn(run) {
+  const { view, params } = route();
+  const outdated = params.run?.startsWith("site-") && params.run !== run;
+  if (!location.hash || outdated) go(outdated ? view : "chat", { run }, { replace: true });
 }
 
 export function connect(tab) {
-  if (document.documentElement.dataset.hosting !== "static") return;
-  const kept = { files: undefined, model: false };
+  const { hosting, demoRun } = document.documentElement.dataset;
+  if (hosting !== "static") return;
+  if (demoRun) openOn(demoRun);
+  const state = { files: undefined, model: "coming" };
 
   function show(change) {
-    Object.assign(kept, change);
+    const { files, model } = Object.assign(state, change);
     const badge = byId("offline-badge");
-    const ready = kept.files && kept.model;
-    badge.hidden = !ready && kept.files !== false;
-    badge.textContent = ready ? "Works offline" : "Online only";
-    badge.title = ready ? "" : "This browser did not store the site's files.";
-    badge.dataset.tone = ready ? "good" : "warning";
+    badge.hidden = files !== false && !(files && model === "kept");
+    badge.textContent = files ? "Works offline" : "Online only";
+    badge.title = files ? "" : "This browser did not store the site's files.";
+    badge.dataset.tone = files ? "good" : "warning";
+    byId("offline-keep").hidden = !files || model !== "absent";
   }
 
-  tab.on("model_kept", ({ kept: model }) => show({ model }));
-  // By now the files are in the HTTP cache. Private windows may have no service workers.
-  tab.on("ready", async () => show({ files: await storeFiles().catch(() => false) }));
+  byId("offline-keep").onclick = () => tab.send("keep_model");
+  tab.on("model_keeping", ({ state: model }) => show({ model }));
+  tab.on("ready", async () => {
+    tab.send("keep_model");
+    // By now the files are in the HTTP cache. Private windows may have no service workers.
+    show({ files: await storeFiles().catch(() => false) });
+  });
 }

@@ -20,10 +20,12 @@ from tunetab.tab.host import Host
 from tunetab.tab.new_run.view import NewRunView
 from tunetab.tab.run_view import RunView
 from tunetab.tab.shell import Shell
+from tunetab.tab.site import SiteView
 from tunetab.tab.view import View
 
 # Opened and updated in this order.
 VIEWS: list[type[View]] = [
+    SiteView,
     NewRunView,
     RunView,
     HistoryView,

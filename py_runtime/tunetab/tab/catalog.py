@@ -91,8 +91,8 @@ class Catalog:
     def _require_server(self, name: str) -> None:
         if self.fixed:
             raise TunetabError(
-                f"This site has no {name}, or no longer the same one. Reload the page to see what "
-                "it has now. Tunetab on your own computer takes any model."
+                f"This site has only {', '.join(self.names)}, in one weight format, and cannot "
+                f"import {name}. If the site has changed, reload the page."
             )
 
     def suggestion(self, *, real_gpu: bool) -> str:
