@@ -68,6 +68,14 @@ def use_the_run(user, out, views):
             shown.locator("#chat-suggestions button").first.click()
             expect(user.answers.last).to_have_attribute("data-ending", re.compile("."))
             page.keyboard.press("Escape")
+        elif view == "evaluate":
+            shown.locator('[name="source"]:enabled:not([value="file"])').first.check()
+            shown.get_by_role("button", name="Evaluate", exact=True).click()
+            expect(shown.locator("tbody tr").first).to_be_visible()
+            expect(shown.locator("#evaluate-progress")).to_be_hidden()
+        elif view == "device":
+            expect(shown.locator("#stored-runs li").first).to_be_visible()
+            shown.get_by_text("Features and limits").click()
         capture(user, out, view)
 
 

@@ -138,7 +138,9 @@ class DeviceView(View):
     async def _measure(self) -> None:
         shell = self.shell
         used, allowed = await shell.host.storage_use()
-        chats = await ChatStore(shell.host).summaries()
+        chats = []
+        with self._storage_area.reporting():  # runs and models can still be deleted
+            chats = await ChatStore(shell.host).summaries()
         shell.show(
             Storage(
                 used=used,

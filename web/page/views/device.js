@@ -15,8 +15,7 @@ const binary = (bytes) => (bytes < 2 ** 20 ? `${count(bytes / 1024)} KiB` : `${c
 
 function drawAdapter({ features, limits, subgroup_size, half_matrices }, defaults) {
   const names = [
-    ...features,
-    subgroup_size > 0 && `subgroups of ${subgroup_size} or more`,
+    ...features.map((name) => (name === "subgroups" && subgroup_size ? `subgroups of ${subgroup_size} or more` : name)),
     half_matrices && "f16 training",
   ].filter(Boolean);
   const listed = names.length ? names : ["No optional feature, and none is needed"];
@@ -62,7 +61,7 @@ function drawServerGpus({ status }) {
   byId("server-gpus-list").hidden = !status.gpus.length;
   byId("server-gpus-note").textContent = status.gpus.length
     ? "From NVIDIA’s driver, for all programs together. This tab uses them only if the browser runs on that machine."
-    : `There are figures for NVIDIA cards only, and none was found. ${status.error ?? ""}`;
+    : `${status.error ?? "No NVIDIA card was found."} Only NVIDIA cards report figures.`;
 }
 
 export function connect(tab) {

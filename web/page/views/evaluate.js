@@ -146,8 +146,15 @@ export function connect(tab) {
   form.onsubmit = async (event) => {
     event.preventDefault();
     const { source, ...settings } = Object.fromEntries(new FormData(form));
-    if (source !== "file" || fileName || (await pick())) tab.send("evaluate", { source, settings });
+    if (source === "file" && !fileName && !(await pick())) return;
+    tab.send("evaluate", { source, settings });
+    // The wait and the result appear below it, which on a phone is out of sight.
+    byId("evaluate-start").scrollIntoView({ block: "center" });
   };
+
+  tab.on("device", ({ software }) => {
+    if (software) form.elements.max_rows.selectedIndex = 0;
+  });
 
   tab.on("evaluation", ({ subject, sources, file_name, obstacle, running }) => {
     fileName = file_name;
