@@ -6,8 +6,9 @@ import { go, href } from "../router.js";
 import { manageButtons, PHASES, stepsDone, viewLink } from "../run-actions.js";
 import { connectComparison } from "./runs/comparison.js";
 
-function figure(label, className, text) {
-  return element("p", { className: `run-figure ${className}` }, element("span", { className: "hint" }, label), text);
+function figure(label, className) {
+  const title = element("span", { className: "hint" }, label);
+  return element("p", { className: `run-figure ${className}` }, title, element("span"));
 }
 
 function about(run, place) {
@@ -21,8 +22,8 @@ function about(run, place) {
       element("p", {}, link, element("span", { className: "badge", data: { tone } }, label)),
       element("p", { className: "hint" }, facts.filter(Boolean).join(" · ")),
     ),
-    figure("Step", "run-steps", element("span")),
-    figure("Loss", "run-loss", element("span")),
+    figure("Step", "run-steps"),
+    figure("Loss", "run-loss"),
   ];
 }
 

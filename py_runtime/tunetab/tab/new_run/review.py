@@ -175,6 +175,9 @@ class Review:
             unset["train.steps"] = data.total_steps
             unset["train.epochs"] = round(data.batches.epochs_through(data.total_steps), 2)
         own = draft.objective_keys(objective)
+        # A teacher's formats mean nothing until there is a teacher.
+        later = () if "objective.teacher.name_or_path" in typed else "objective.teacher.quantize"
+        shown = [x for x in fields() if x.startswith(own) and not x.startswith(later)]
         takes_pairs = {"sft": False, "distill": False, "dpo": True, "simpo": True, "orpo": True}
         return Settings(
             name=draft.name,
@@ -183,11 +186,7 @@ class Review:
             automatic={key: f"{value:.10g}" for key, value in unset.items()} | draft.automatic,
             problems=draft.read()[1],
             objective=objective,
-            objective_keys=[
-                x
-                for x in fields()
-                if x.startswith("objective.") and (x.startswith(own) or x in typed)
-            ],
+            objective_keys=[*shown, *(key for key in typed if key.startswith("objective."))],
             unfit_objectives=[
                 x
                 for x in PARAMETERS

@@ -110,6 +110,7 @@ class NewRunView(View):
                     sources.remove(slot)
             case messages.MapColumns(dataset, columns):
                 self._draft.map_columns(dataset, columns)
+                self._shown_data = messages.ShowData(messages.Slot(dataset))
                 return
             case _:
                 assert_never(command)

@@ -103,9 +103,11 @@ export function connectData(tab) {
   tab.on("data", ({ files, shown, report, needs_model }) => {
     const filled = files.length > 0;
     byId("dropzone").classList.toggle("filled", filled);
-    byId("data-pick-label").textContent = filled ? "Replace" : "Choose files";
+    byId("data-pick-label").textContent = ["Choose files", "Replace"][files.length] ?? "Replace all";
+    const pasted = files.length === 1 && files[0].name.startsWith("pasted.");
+    showText(byId("data-paste"), pasted ? "Edit" : filled ? null : "Paste");
     byId("data-files").hidden = byId("data-add").hidden = byId("dataset-options").hidden = !filled;
-    byId("data-offers").hidden = byId("data-folder").hidden = byId("data-paste").hidden = filled;
+    byId("data-offers").hidden = byId("data-folder").hidden = filled;
     byId("data-format").hidden = Boolean(report);
     const validation = shown && { dataset: shown.dataset, role: "validation" };
     byId("data-validation").hidden = !shown || files.some(({ slot }) => sameSlot(slot, validation));

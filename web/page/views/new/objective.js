@@ -11,6 +11,14 @@ export function connectObjective(tab) {
 
   code.onchange = () => tab.send("change_setting", { key: CODE, text: code.value });
 
+  code.onkeydown = (event) => {
+    if (event.key !== "Enter" || event.isComposing || code.readOnly) return;
+    event.preventDefault();
+    const line = code.value.slice(0, code.selectionStart).split("\n").at(-1);
+    // The one way to type into a textarea that its undo still follows.
+    document.execCommand("insertText", false, `\n${line.match(/^ */)}${line.endsWith(":") ? "    " : ""}`);
+  };
+
   tab.on("form", (form) => {
     const own = form.fields.filter(({ key }) => key.startsWith("objective."));
     for (const schema of own.filter(({ key }) => ![CODE, "objective.type"].includes(key))) {
