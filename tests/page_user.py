@@ -164,7 +164,7 @@ class User:
 
     def download(self):
         """The newest adapter."""
-        self.go("export")
+        self.go("export").get_by_role("radio", name="Adapter PEFT").check()
         with self.page.expect_download() as download:
             self.button("Download adapter").click()
         return download.value

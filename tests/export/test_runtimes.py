@@ -78,10 +78,14 @@ def test_a_merged_gguf_and_a_gguf_adapter_give_our_tokens(native, tuned, ollama,
     ids, ours = native.run(our_greedy, model.source, model.adapter, MESSAGES, TOKENS)
     contents = native.run(write, model.export("gguf"), tmp_path / "merged")
     chat = contents.chat.format
-    with llama_server(tmp_path / "merged/model.gguf", "--reasoning", "off") as post:
+    with llama_server(tmp_path / "merged/model.gguf") as post:
         assert llama_greedy(post, ids, TOKENS)[0] == ours.token_ids
         assert llama_prompt(post, ASKED) == ids
         assert llama_prompt(post, OTHER_SYSTEM + LONGER) == chat.prompt_ids(OTHER_SYSTEM + LONGER)
+        thinking = post(
+            "/apply-template", messages=ASKED, chat_template_kwargs={"override_thinking": True}
+        )
+        assert chat.prompt_text(MESSAGES, thinking=True).endswith(thinking["prompt"])
         for text in random_texts(20, seed=0, fragments=WORDS):
             assert post("/tokenize", content=text)["tokens"] == chat.tokenizer.encode(text)
 

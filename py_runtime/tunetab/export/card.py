@@ -30,8 +30,7 @@ def usage(export: Export, paths: dict[str, str], *, at: str, base: str) -> str:
     """`at` is the export's folder or GGUF file. `paths` has its files, by their usual names."""
     template = paths.get(TEMPLATE_FILE)
     if export.format == "gguf":
-        reasoning = " --reasoning off" if export.prompting.thinking is False else ""
-        lines = [f"llama-cli --model {shlex.quote(at)}{reasoning}"]
+        lines = [f"llama-cli --model {shlex.quote(at)}"]
         if MODELFILE in paths:
             tag = re.sub("[^a-z0-9]+", "-", export.name.lower().removesuffix(".gguf"))
             tag = tag[:60].strip("-") or "model"

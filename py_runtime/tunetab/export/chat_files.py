@@ -4,8 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Self
 
-from tunetab.export.request import Prompting
-from tunetab.formats.manifest import ModelSource
+from tunetab.export.request import Export, Prompting
 from tunetab.text.chat import ChatFormat
 from tunetab.text.chat_settings import read_chat_settings
 
@@ -25,7 +24,12 @@ def json_file(content: object) -> bytes:
 
 class ExportedChat:
     def __init__(
-        self, files: Mapping[str, bytes], config: Mapping[str, Any], prompting: Prompting
+        self,
+        files: Mapping[str, bytes],
+        config: Mapping[str, Any],
+        prompting: Prompting,
+        *,
+        for_llama_cpp: bool,
     ) -> None:
         self.files = files
         self.prompting = prompting
@@ -44,10 +48,10 @@ class ExportedChat:
             ]
         self._bare_template = "".join(lines) + chat.template_source
         if prompting.thinking is not None and "enable_thinking" in chat.template_source:
-            lines.append(
-                "{%- if enable_thinking is not defined %}"
-                f"{{%- set enable_thinking = {json.dumps(prompting.thinking)} %}}{{%- endif %}}\n"
-            )
+            # llama.cpp always sets enable_thinking, and to true unless it is told otherwise.
+            switch = "override_thinking" if for_llama_cpp else "enable_thinking"
+            choice = f"{switch} if {switch} is defined else {json.dumps(prompting.thinking)}"
+            lines.append(f"{{%- set enable_thinking = {choice} %}}\n")
         if prompting.system_prompt:
             message = f'{{"role": "system", "content": {_literal(prompting.system_prompt)}}}'
             lines.append(
@@ -58,9 +62,10 @@ class ExportedChat:
         self.prompt_text(self.conversation("Hello"))  # a template may refuse a system message
 
     @classmethod
-    async def load(cls, source: ModelSource, prompting: Prompting) -> Self:
+    async def load(cls, export: Export) -> Self:
+        source, gguf = export.base, export.format.startswith("gguf")
         files = {name: await source.read_file(name) for name in source.manifest.files}
-        return cls(files, source.manifest.config, prompting)
+        return cls(files, source.manifest.config, export.prompting, for_llama_cpp=gguf)
 
     def conversation(self, question: str) -> list[dict[str, str]]:
         turns = {"system": self.prompting.system_prompt, "user": question}

@@ -82,7 +82,9 @@ async def check_export(
 
 
 def _percent(fraction: float) -> str:
-    return f"{fraction:.2%}" if fraction >= 1e-4 or not fraction else "less than 0.01%"
+    if 0 < fraction < 1e-4:
+        return "less than 0.01%"
+    return f"{fraction:.0%}" if fraction >= 0.1 else f"{fraction:.2%}"
 
 
 def _fail(finding: str) -> TunetabError:

@@ -69,7 +69,7 @@ async def _adapter_files(export: Export, contents: Contents) -> Files:
         layout = gguf_layout(export.config)
         files[export.name] = write_gguf_lora(export.adapter, layout, general_keys(export))
     try:
-        contents.chat = await ExportedChat.load(export.base, export.prompting)
+        contents.chat = await ExportedChat.load(export)
     except TunetabError as error:  # what was trained can be had even when its base model is gone
         contents.warnings.append(f"The chat template and system prompt are left out. {error}")
         return files
@@ -77,7 +77,7 @@ async def _adapter_files(export: Export, contents: Contents) -> Files:
 
 
 async def _model_files(export: Export, contents: Contents) -> Files:
-    chat = contents.chat = await ExportedChat.load(export.base, export.prompting)
+    chat = contents.chat = await ExportedChat.load(export)
     if export.format == "merged":
         return merged_files(export, chat)
     files: Files = {export.name: MergedGguf(export, chat).stream}

@@ -8,7 +8,7 @@ import * as result from "./export/result.js";
 
 const TYPE_NAMES = { f16: "f16", f32: "f32", bf16: "bf16", q8_0: "Q8_0" };
 const MERGED_HINTS = {
-  f16: "Keeps even a small update.",
+  f16: "Recommended: it keeps a small update.",
   q8_0: "Half the size. Answers may differ a little.",
   f32: "No rounding at all.",
 };
