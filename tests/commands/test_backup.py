@@ -103,7 +103,10 @@ def test_a_restored_run_keeps_nothing_of_another_machine_or_account(tunetab, bac
             lambda x: repacked(x, {"checkpoints/2.safetensors": lambda data: data[:-1]}),
             "There is no other",
         ),
-        (lambda x: repacked(x, {}, zipfile.ZIP_DEFLATED), "packed again"),
+        (
+            lambda x: repacked(x, {"inputs/x": lambda _: bytes(20 << 20)}, zipfile.ZIP_DEFLATED),
+            "far more",
+        ),
         (lambda x: write_files(Path(), {"changed": x.read_bytes()[:-999]}) / "changed", "damaged"),
         (
             lambda x: (

@@ -1,8 +1,10 @@
 """A whole run as one file, which resumes in a tab or under `tunetab train`."""
 
 import asyncio
+import os
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO
@@ -22,6 +24,7 @@ FORMAT_VERSION = 1
 SUFFIX = ".tunetab"
 
 _ABOUT, _INPUTS, _INITIAL = "tunetab-backup.json", "inputs/", "initial-adapter"
+_MOST_GROWTH = 16 << 20
 _CHECKPOINT = re.compile(r"checkpoints/(\d{1,9})\.safetensors")
 
 
@@ -109,12 +112,13 @@ def read_backup(file: IO[bytes], *, name: str) -> Backup:
         with zipfile.ZipFile(file) as archive:
             if _ABOUT not in archive.namelist():
                 raise TunetabError("This is not a backup of a run.")
-            # Unpacking could otherwise take any amount of memory.
-            if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
-                raise TunetabError("This backup was packed again. Use the file as it was saved.")
+            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+            # Ours are not compressed, but one that was edited and packed again may be.
+            if sum(x.file_size for x in entries) > 2 * file.seek(0, os.SEEK_END) + _MOST_GROWTH:
+                raise TunetabError("This file unpacks to far more than a backup of its size.")
             about = _read_about(archive.read(_ABOUT))
-            return _read_parts(about, {name: archive.read(name) for name in archive.namelist()})
-    except (zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError) as error:
+            return _read_parts(about, {x.filename: archive.read(x) for x in entries})
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
         raise TunetabError(f"{name} is damaged, or is not a backup of a run: {error}") from error
     except TunetabError as error:
         raise TunetabError(f"{name}: {error}") from error

@@ -68,7 +68,9 @@ async def check_export(
 
     # Other weights or a coarse type make a difference that is no fault.
     exact = same_base and export.stored_type in ("f16", "f32")
-    if not found.difference < (TOLERANCE if exact else math.inf):
+    # A wild adapter magnifies rounding, along with all else.
+    allowed = max(TOLERANCE, found.adapter_effect / 10) if exact else math.inf
+    if not found.difference < allowed:
         raise _fail(f"its logits differ from the live model's by {found.difference:.1%}")
     passed = found.difference <= max(TOLERANCE, found.adapter_effect / 2)
     summary = (

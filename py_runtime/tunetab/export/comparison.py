@@ -7,13 +7,16 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from tunetab.errors import OutOfMemoryError
 from tunetab.export.chat_files import ExportedChat
 from tunetab.export.output import OnProgress
 from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import LoraWeights
 from tunetab.generation.context import Floats
 from tunetab.generation.conversation import Conversation
+from tunetab.gpu.device import Device, describe_bytes
 from tunetab.models.model import Model, load_model
+from tunetab.models.room import MOST_ON_SOFTWARE
 
 ANSWER_TOKENS = 12
 PROMPT_TOKENS = 256  # the most; a longer prompt keeps its end
@@ -40,6 +43,13 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     adapter_effect: float  # the same figure for the base model with no adapter
 
 
+async def load_to_compare(device: Device, source: ModelSource, on_progress: OnProgress) -> Model:
+    """A software adapter would not refuse one that is too large: the system would end it."""
+    if device.adapter.software and (size := source.manifest.download_size) > MOST_ON_SOFTWARE:
+        raise OutOfMemoryError(f"{describe_bytes(size)} is too much for {device.adapter.name}.")
+    return await load_model(device, source, on_progress)
+
+
 async def compare(
     live: Live,
     adapter: LoraWeights,
@@ -61,7 +71,7 @@ async def compare(
     with ExitStack() as cleanup:
         if not isinstance(written, LoraWeights):
             live.unload()
-            model = await load_model(model.device, written, begin("Loading the export", True))
+            model = await load_to_compare(model.device, written, begin("Loading the export", True))
             cleanup.callback(model.dispose)
         lora = written if isinstance(written, LoraWeights) else None
         _, found = await _run(model, lora, chat, prompt, begin("Running the export", False), answer)

@@ -13,7 +13,7 @@ from tunetab.errors import TunetabError
 from tunetab.export.card import usage
 from tunetab.export.check import check_export
 from tunetab.export.checksums import CHECKSUMS_FILE
-from tunetab.export.comparison import Live
+from tunetab.export.comparison import Live, load_to_compare
 from tunetab.export.contents import Contents, plan_export
 from tunetab.export.output import FolderOutput, total_size, write_files
 from tunetab.export.provenance import describe_training, prompting_of, question_of
@@ -23,7 +23,6 @@ from tunetab.formats.peft import LoraWeights
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.models.config import read_config
 from tunetab.models.lora import check_lora
-from tunetab.models.model import load_model
 from tunetab_server.commands import _inputs as inputs
 from tunetab_server.commands._adapter_origin import AdapterOrigin, find_origin
 from tunetab_server.commands._export_place import ExportPlace
@@ -178,7 +177,7 @@ async def _check(
         @asynccontextmanager
         async def open_live(source: ModelSource) -> AsyncIterator[Live]:
             async with inputs.native_device() as device:
-                model = await load_model(device, source, begin("Loading the model", True))
+                model = await load_to_compare(device, source, begin("Loading the model", True))
                 yield Live(model, model.dispose)
 
         live = partial(open_live, trained) if trained else None
