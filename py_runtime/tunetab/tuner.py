@@ -13,6 +13,7 @@ from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import read_peft
 from tunetab.generation.generator import Generator
 from tunetab.generation.prompts import Messages
+from tunetab.generation.reasoning import with_thinking
 from tunetab.gpu.device import Device
 from tunetab.models.model import Model, load_model
 from tunetab.text.chat import ChatFormat
@@ -38,6 +39,7 @@ class Tuner:
         self._resources = resources
         self._generator: Generator | None = None
         self._system_prompt: str | None = None
+        self._thinking = False
         resources.callback(self._release_generator)
 
     @classmethod
@@ -84,6 +86,7 @@ class Tuner:
                     warnings.warn(event.message, stacklevel=2)
             self.adapter = await run.export_adapter()
             self._system_prompt = prepared.data.system_prompt
+            self._thinking = prepared.data.thinking
         finally:
             run.dispose()
             self._release_generator()  # one that was made meanwhile has the earlier adapter
@@ -96,6 +99,7 @@ class Tuner:
         if self._generator is None:
             adapter = read_peft(self.adapter) if self.adapter else None
             self._generator = await Generator.create(self._model, self._chat, adapter)
+        params = with_thinking(params, trained=self._thinking)
         return (await self._generator.complete(prompt, params)).text
 
     def close(self) -> None:

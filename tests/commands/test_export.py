@@ -114,6 +114,7 @@ def test_the_card_has_settings_and_scores_and_nothing_of_the_data(export, run):
         card = (folder / "README.md").read_text()
         for fact in ("| train.lr | 0.02 |", "| Rank | 4 |", "Validation loss at step 2", "q5_0"):
             assert fact in card
+        assert "| objective.type | sft |" in card
         assert not [word for word in ("walrus", "zz", "the answer") if word in card.lower()]
     assert SYSTEM in Path("out/chat_template.jinja").read_text()
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,11 +10,13 @@ import pytest
 import transformers
 
 from gguf_files import lora_draft
-from tiny_runs import random_lora, reference_greedy, reference_model, write_files
+from tiny_runs import ROWS, jsonl, random_lora, reference_greedy, reference_model, write_files
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import LoraWeights, write_peft
 from tunetab.generation.generator import Generator
 from tunetab.models.config import read_config
+
+THINKING_SWITCH = "{% if enable_thinking %}think first{% endif %}"
 
 
 @pytest.fixture
@@ -51,6 +54,30 @@ def test_json_has_the_tokens_of_peft_from_any_form_of_adapter(generate, chat_mod
         result = json.loads(generate("--adapter", *adapter, "--system", "no", "--json").out)
         assert (result["token_ids"], result["text"]) == (expected, tokenizer.decode(expected))
         assert (result["tokens_evaluated"], result["timings"]["predicted_n"]) == (len(ids), 8)
+
+
+@pytest.mark.usefixtures("shared_device")
+def test_a_runs_adapter_is_prompted_and_loaded_as_it_was_trained(generate, tunetab, chat_model):
+    rows = [row | {"system": "no", "completion": "<think>\nso\n</think>\n\nyes"} for row in ROWS]
+    Path("data.jsonl").write_bytes(jsonl(rows))
+    template = Path(shutil.copytree(chat_model, "model"), "chat_template.jinja")
+    template.write_text(
+        THINKING_SWITCH + transformers.AutoTokenizer.from_pretrained("model").chat_template
+    )
+    settings = ["train.steps=1", "model.quantize=q5_0", "sample.prompts=the cat"]
+    settings += ["sample.sampler=greedy", "sample.sample_steps=8"]
+    tunetab("train", "--model", "model", "--data", "data.jsonl", "--out", "run", settings=settings)
+    sampled = json.loads(Path("run/samples.jsonl").read_text().splitlines()[-1])["text"]
+
+    def answer(adapter, *flags):
+        more = ["--set", "n_probs=1", "--set", "post_sampling_probs=false", "--json"]
+        result = json.loads(generate("--model", "model", "--adapter", adapter, *more, *flags).out)
+        return result["text"], result["completion_probabilities"]
+
+    told = ["--system", "no", "--quantize", "q5_0", "--set", "enable_thinking=true"]
+    expected = answer(shutil.copytree("run/adapter", "apart"), *told)
+    assert answer("run/adapter") == expected != answer("run/adapter", "--system", "")
+    assert sampled == expected[0]
 
 
 def test_raw_text_goes_to_stdout_and_a_full_context_is_reported(generate, chat_model):

@@ -21,7 +21,8 @@ WEIGHTS = "adapter/adapter_model.safetensors"
 @pytest.fixture
 def train(tunetab, chat_model):
     def run(*flags, out="run", settings=()):
-        arguments = ["train", "--model", chat_model, "--data", "data.jsonl", "--out", out]
+        data = [] if "--data" in flags else ["--data", "data.jsonl"]
+        arguments = ["train", "--model", chat_model, *data, "--out", out]
         return tunetab(*arguments, *[f"--set={each}" for each in [*QUICK, *settings]], *flags)
 
     return run
@@ -58,6 +59,21 @@ def test_train_writes_metrics_and_an_adapter_that_can_be_trained_on(train, tunet
     assert read_lines("more/metrics.jsonl")[0]["loss"] == pytest.approx(expected, rel=1e-4)
     config = json.loads(Path("more/adapter/adapter_config.json").read_text())
     assert (config["r"], config["lora_alpha"]) == (4, 12)
+
+    shutil.rmtree("run")  # the second run has its own checkpoint by now
+    assert tunetab("backup", "more").status == 0
+    assert "--out more --resume" in tunetab("train", "more", "--resume").err
+    assert tunetab("train", "--out", "more", "--resume", "--objective", "sft").status == 0
+
+
+@pytest.mark.usefixtures("without_gpu")
+def test_each_data_flag_is_a_dataset(tunetab, chat_model):
+    data = ["--data", "data.jsonl", "--data", "other.jsonl", "--set", "datasets[1].is_reg=true"]
+    Path("other.jsonl").write_bytes(jsonl(ROWS[:2]))
+    assert tunetab("queue", "add", "--model", chat_model, "--out", "run", *data).status == 0
+    datasets = RunFolder(Path("run")).read_job().process.datasets
+    found = [(Path(each.folder_path).name, each.is_reg) for each in datasets]
+    assert found == [("data.jsonl", False), ("other.jsonl", True)]
 
 
 def test_flags_go_over_a_job_file_and_the_run_resumes_from_anywhere(
@@ -204,6 +220,8 @@ def test_a_diverged_run_fails_and_writes_no_adapter(train):
         (["--out", "data.jsonl"], "is a file"),
         (["--out", "data.jsonl/run"], "cannot be written"),
         (["absent.yaml"], "absent.yaml cannot be read"),
+        (["data.jsonl"], "Name data with --data"),
+        (["--objective", "kto"], "or one of sft, dpo"),
     ],
 )
 def test_a_bad_job_is_refused_before_the_model_loads(train, chat_model, flags, message):

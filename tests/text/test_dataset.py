@@ -309,13 +309,15 @@ def test_surprising_rows_are_kept_with_a_warning(smollm2_chat):
     assert smollm2_chat.tokenizer.decode(greeted) == "B<|im_end|>"
 
 
-def test_the_commonest_system_prompt_is_offered_to_chat(smollm2_chat):
+def test_only_a_system_prompt_that_most_rows_share_is_offered_to_chat_and_exports(smollm2_chat):
     keyed = {"system": "Be brief.", "prompt": "a", "completion": "B"}
     listed = {"messages": turns(system="Be brief.", user="a", assistant="B")}
     dataset = read_dataset(jsonl([ROWS[0], keyed, listed]), smollm2_chat, max_length=99)
     assert ids_of(dataset)[1] == ids_of(dataset)[2]
     assert dataset.system_prompt == "Be brief."
     assert read_dataset(jsonl([keyed, *ROWS]), smollm2_chat, max_length=99).system_prompt is None
+    own = [keyed | {"system": f"The patient is {name}."} for name in "AABC"]
+    assert read_dataset(jsonl(own), smollm2_chat, max_length=99).system_prompt is None
 
 
 def test_fingerprint_follows_what_is_trained(bare_chat, smollm2_chat):

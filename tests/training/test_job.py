@@ -96,6 +96,7 @@ config:
     [
         ("", "is empty"),
         ("[1]", "must hold keys and values"),
+        (f"[{'row, ' * 99}]", "must hold keys and values, not .{80}.$"),
         ("config: [", "cannot be read"),
         ("```yaml\njob: train\n```", "Take away any ``` lines"),
         ("job:\xa0train\nconfig: {}", "no-break spaces"),
@@ -119,6 +120,25 @@ config:
 def test_a_bad_job_file_is_refused_with_the_cause(text, message):
     with pytest.raises(TunetabError, match=rf"^job\.yaml.*{message}"):
         read_job(text.encode())
+
+
+def test_one_refusal_lists_all_that_an_image_job_must_change():
+    with pytest.raises(TunetabError) as refusal:
+        read_job(b"""
+config:
+  process:
+    - type: sd_trainer
+      datasets: [{caption_ext: txt}, {resolution: [512]}]
+      train: {gradient_accumulation_steps: 1, optimizer: adamw8bit, lr: 1e-4}
+""")
+    keys = re.findall(r"(?m)^.*?process\[0\]\.([\w.\[\]]*\w)", str(refusal.value))
+    assert keys == [
+        "type",
+        "datasets[0].caption_ext",
+        "datasets[1].resolution",
+        "train.gradient_accumulation_steps",
+        "train.optimizer",
+    ]
 
 
 def test_a_repeated_json_key_is_refused():

@@ -38,13 +38,12 @@ def describe_training(state: RunState, step: int, process: Process | None) -> Tr
     for each in validations[:1] + validations[1:][-1:]:
         for name, value in {"loss": each.loss, **each.metrics}.items():
             scores[f"Validation {name} at step {each.step:,}"] = f"{value:.4f}"
-    return Training(settings=_settings(process) if process else {}, scores=scores)
+    return Training(settings=_settings(state, process), scores=scores)
 
 
-def _settings(process: Process) -> dict[str, str]:
-    settings = dict(flatten(process))
-    for index, dataset in enumerate(process.datasets):
-        settings.update(flatten(dataset, f"datasets[{index}]"))
+def _settings(state: RunState, process: Process | None) -> dict[str, str]:
+    """The state has them as they were settled, and the job adds those that a resume may change."""
+    settings = (dict(flatten(process)) if process else {}) | state.settings
     return {
         key: value if key in _CHOICES else json.dumps(value)
         for key, value in settings.items()
@@ -53,5 +52,5 @@ def _settings(process: Process) -> dict[str, str]:
 
 
 def _is_numeric(value: object) -> bool:
-    values = value if isinstance(value, tuple) else (value,)
+    values = value if isinstance(value, tuple | list) else (value,)
     return bool(values) and all(isinstance(each, int | float) for each in values)

@@ -4,9 +4,9 @@ import difflib
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
@@ -22,6 +22,7 @@ _OTHER_SPELLINGS = {
     "fp16": "f16",
     "bfloat16": "bf16",
 }
+_MOST_FAULTS = 40
 _GROUPED_DIGITS = re.compile(r"\d{1,3}\.\d{3}")
 
 # A name or a path. In double quotes, the backslashes of C:\new\train.csv make control characters.
@@ -58,30 +59,44 @@ def read_settings(section: type[SettingsT], given: object, *, path: str = "") ->
     if given is None:  # a YAML heading with nothing under it
         given = {}
     if not isinstance(given, Mapping):
-        raise TunetabError(f"{path or 'The top level'} must hold keys and values, not {given!r}.")
-    annotations = _annotations(section)
-    for (key, refused), reason in section.refused_values.items():
-        if given.get(key) == refused:
-            raise TunetabError(f"{_join(path, key)} cannot be {refused!r}: {reason}.")
-    values: dict[str, Any] = {}
-    for key, value in given.items():
-        if key not in annotations:
-            raise _unknown_key(section, str(key), path)
-        where = _join(path, key)
-        inner = _inner_section(annotations[key])
-        if inner is None:
-            typed = _read_unquoted(value, _info(annotations[key]), where)
-            values[key] = _convert(typed, annotations[key], where, strict=False)
-        elif not _is_list(annotations[key]):
-            values[key] = read_settings(inner, value, path=where)
-        elif isinstance(value, list | tuple | None):
-            values[key] = tuple(
-                read_settings(inner, item, path=f"{where}[{index}]")
-                for index, item in enumerate(value or ())
-            )
-        else:
-            raise TunetabError(f"{where} must be a list, not {value!r}.")
-    return section(**values)
+        raise TunetabError(
+            f"{path or 'The top level'} must hold keys and values, not {given!r:.80}."
+        )
+    values = _all_or_refuse(partial(_read_value, section, *item, path) for item in given.items())
+    return section(**dict(zip(given, values, strict=True)))
+
+
+def _read_value(section: type[Settings], key: str, value: object, path: str) -> object:
+    annotation, where = _annotations(section).get(key), _join(path, key)
+    if annotation is None:
+        raise _unknown_key(section, str(key), path)
+    if isinstance(value, str) and (reason := section.refused_values.get((key, value))):
+        raise TunetabError(f"{where} cannot be {value!r}: {reason}.")
+    inner = _inner_section(annotation)
+    if inner is None:
+        typed = _read_unquoted(value, _info(annotation), where)
+        return _convert(typed, annotation, where, strict=False)
+    if not _is_list(annotation):
+        return read_settings(inner, value, path=where)
+    if not isinstance(value, list | tuple | None):
+        raise TunetabError(f"{where} must be a list, not {value!r:.80}.")
+    items = enumerate(value or ())
+    return _all_or_refuse(partial(read_settings, inner, x, path=f"{where}[{n}]") for n, x in items)
+
+
+def _all_or_refuse(reads: Iterable[Callable[[], object]]) -> tuple[object, ...]:
+    """A file from another tool has many faults, and its owner should learn of them in one go."""
+    values, faults = [], list[str]()
+    for read in reads:
+        try:
+            values.append(read())
+        except TunetabError as error:
+            faults += str(error).splitlines()
+        if len(faults) >= _MOST_FAULTS:
+            break
+    if faults:
+        raise TunetabError("\n".join(faults[:_MOST_FAULTS]))
+    return tuple(values)
 
 
 def with_settings(settings: SettingsT, changes: Mapping[str, object]) -> SettingsT:

@@ -1,5 +1,6 @@
 """What a model thinks aloud, apart from what it answers."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tunetab.text.chat import ChatFormat
@@ -32,3 +33,9 @@ def split_reasoning(text: str, *, opened: bool = False) -> Parts:
     closing = next((tag for tag in _TAGS.values() if tag in inside), "</think>")
     reasoning, _, answer = inside.partition(closing)
     return Parts(reasoning.strip(), answer.lstrip())
+
+
+def with_thinking(params: Mapping[str, object], *, trained: bool) -> dict[str, object]:
+    """As in training, unless `params` say otherwise. A constraint leaves no room for thinking."""
+    constrained = params.get("grammar") or params.get("json_schema") is not None
+    return {"enable_thinking": True, **params} if trained and not constrained else dict(params)

@@ -42,7 +42,7 @@ class Dataset:
     # Covers the rows in use, their cuts and the chat format. It leaves out how the file was
     # saved, and the ids, because some templates write today's date and a run may resume tomorrow.
     fingerprint: str
-    system_prompt: str | None  # the commonest among the rows in use, for chat to use too
+    system_prompt: str | None  # that of most conversations, for chat and exports to use too
 
 
 class ReadOptions(TypedDict, total=False):
@@ -158,8 +158,13 @@ class _Reading:
             examples=self._examples,
             report=self._report(),
             fingerprint=self._digest.hexdigest(),
-            system_prompt=next((text for text, _ in self._system_prompts.most_common(1)), None),
+            system_prompt=self._shared_system_prompt(),
         )
+
+    def _shared_system_prompt(self) -> str | None:
+        """One that only some rows have is their own text, which no export may carry off."""
+        counts = self._system_prompts
+        return next((text for text, n in counts.most_common(1) if 2 * n > counts.total()), None)
 
     def _report(self) -> DataReport:
         rows, examples = self._rows, self._examples

@@ -36,6 +36,10 @@ def binding_settings(process: Process, objective: Objective) -> dict[str, Any]:
         [*flatten(process.train, "train"), ("network.dropout", process.network.dropout)]
     )
     settings.update(flatten(process.objective, "objective"))
+    # What was left to the defaults, so that spelling it out is no change, and a card can name it.
+    chosen = process.objective.resolve(pairs=objective.takes_pairs)
+    settled = {"type": chosen, **process.objective.parameters(chosen)}
+    settings.update({f"objective.{key}": value for key, value in settled.items()})
     if code := process.objective.code:
         settings["objective.code"] = "SHA-256 " + hashlib.sha256(code.encode()).hexdigest()
     if objective.teacher:

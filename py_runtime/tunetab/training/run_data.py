@@ -38,14 +38,14 @@ class RunData:
     # paths, each example's `file` begins with its own.
     training: Sequence[Example] = ()
     held_out: Sequence[Example] = ()
-    system_prompt: str | None = None  # the commonest of the largest main dataset
+    system_prompt: str | None = None  # that of most rows of the largest main dataset
     warnings: Sequence[str] = ()
 
     @property
     def total_steps(self) -> int:
         return count_steps(len(self.main), self.settings)
 
-    @property
+    @cached_property
     def thinking(self) -> bool:
         """Whether most examples end in an answer with reasoning."""
         last = [

@@ -92,7 +92,9 @@ def _choose_questions(settings: SampleSettings, data: RunData) -> list[_Question
     is_chat = any(example.conversation for example in data.training)
     system = [{"role": "system", "content": data.system_prompt}] if data.system_prompt else []
     questions = [
-        _Question([*system, {"role": "user", "content": text}] if is_chat else text)
+        _Question([*system, {"role": "user", "content": text}], thinking=data.thinking)
+        if is_chat
+        else _Question(text)
         for text in settings.prompts
     ]
     exchanges = filter(None, (example.exchange() for example in data.held_out))

@@ -16,7 +16,7 @@ class RunState(msgspec.Struct, kw_only=True):
     data_fingerprints: list[str]  # of each dataset and validation file, in the job's order
     initial_fingerprint: str | None  # of the adapter that the run started from
     total_steps: int
-    system_prompt: str | None = None  # the commonest in the main data
+    system_prompt: str | None = None  # that of most rows of the main data
     thinking: bool = False  # most answers were trained with their reasoning
     patience: int = 0  # of early stopping, which is off at 0
     min_delta: float = 0.0

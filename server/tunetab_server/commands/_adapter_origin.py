@@ -19,6 +19,7 @@ _BF16_STEP, _F16_TINIEST = 2.0**-8, 2.0**-24  # how far save.dtype may have move
 
 @dataclass(frozen=True, kw_only=True)
 class AdapterOrigin:
+    base_model: str
     base_fingerprint: str
     state: RunState
     step: int | None  # None if no checkpoint that is left holds this very adapter
@@ -46,6 +47,7 @@ async def find_origin(path: Path, adapter: LoraWeights) -> AdapterOrigin | None:
             checkpoint = Checkpoint.from_bytes(file.read_bytes())
             same = _is_same(adapter, checkpoint.result)
             origin = AdapterOrigin(
+                base_model=checkpoint.base_model,
                 base_fingerprint=checkpoint.base_fingerprint,
                 state=read_state(checkpoint),
                 step=checkpoint.step if same else None,

@@ -63,7 +63,8 @@ async def prepare(
 async def train(job: Job, folder: RunFolder, *, resume: bool, allow_code: bool) -> bool:
     """False if the user interrupted it, even in its last step."""
     await folder.refuse_overwriting(resume=resume)
-    prepared = await prepare(read_run_inputs(job), folder, resume=resume, allow_code=allow_code)
+    inputs = read_run_inputs(job, started=bool(await folder.checkpoints.steps()))
+    prepared = await prepare(inputs, folder, resume=resume, allow_code=allow_code)
     process = prepared.process
     with folder.locked():
         await folder.refuse_overwriting(resume=resume)  # another run may have just ended

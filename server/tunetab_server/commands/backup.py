@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 async def _back_up(folder: RunFolder, about: About, out: Path) -> None:
-    inputs = read_run_inputs(folder.read_job())
+    inputs = read_run_inputs(folder.read_job(), started=bool(await folder.checkpoints.steps()))
     try:
         await _require_same_data(folder, inputs)
     except TunetabError as error:

@@ -112,7 +112,7 @@ async def _read_subject(args: argparse.Namespace) -> _Subject:
         args.model or job.process.model.name_or_path,
         job.process.model if quantization == Quantization() else quantization,
         args.adapter or folder.adapter,
-        read_run_inputs(job),
+        read_run_inputs(job, started=True),
         read_state(checkpoint) if checkpoint else None,
     )
 

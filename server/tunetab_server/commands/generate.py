@@ -11,9 +11,7 @@ from typing import get_args
 import msgspec
 
 from tunetab.errors import TunetabError
-from tunetab.formats.peft import LoraWeights
 from tunetab.formats.settings import with_settings
-from tunetab.generation.adapters import read_gguf_adapter
 from tunetab.generation.answer import Event
 from tunetab.generation.completion import Canvas, CompletionParams, CompletionResult, Piece
 from tunetab.generation.context import check_scale
@@ -21,16 +19,15 @@ from tunetab.generation.diffusion.params import check_params
 from tunetab.generation.generator import Generator
 from tunetab.generation.options import DEFAULT_CONTEXT
 from tunetab.generation.prompts import prompt_ids
+from tunetab.generation.reasoning import with_thinking
 from tunetab.generation.sampling.guidance import negative_ids
 from tunetab.generation.sampling.lexicon import Lexicon
 from tunetab.generation.sampling.sampler import Sampler
-from tunetab.models.config import ModelConfig, read_config
-from tunetab.models.lora import check_lora
+from tunetab.models.config import read_config
 from tunetab.ops.kv_cache import CacheType
 from tunetab.text.chat import ChatFormat
 from tunetab_server.commands import _inputs as inputs
-from tunetab_server.importing.gguf.origin import is_gguf
-from tunetab_server.paths import expand_home
+from tunetab_server.commands._adapter_origin import AdapterOrigin, find_origin
 from tunetab_server.progress import Progress, tell
 
 HELP = "answer a prompt on this machine's GPU"
@@ -50,7 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--prompt", required=True, metavar="TEXT", help="the user's message")
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--system", metavar="TEXT", help="a system message to put before it")
+    form.add_argument(
+        "--system", metavar="TEXT", help="a system message (default: that of the adapter's run)"
+    )
     form.add_argument("--raw", action="store_true", help="skip the chat template")
     parser.add_argument(
         "--n-ctx", type=int, metavar="N", help="tokens of context (default: as many as needed)"
@@ -78,7 +77,13 @@ async def _generate(args: argparse.Namespace) -> None:
     scale = 1.0 if args.adapter_scale is None else check_scale(args.adapter_scale)
     source = inputs.open_without_weights(args.model)
     config = read_config(source.manifest.config)
-    weights = _read_adapter(args.adapter, config) if args.adapter else None
+    weights = inputs.read_adapter_for(args.adapter, config) if args.adapter else None
+    # An adapter answers as it did in training only under the same prompt and on the same weights.
+    origin = await find_origin(args.adapter, weights) if weights else None
+    if origin:
+        params = with_settings(params, with_thinking(assignments, trained=origin.state.thinking))
+    if origin and origin.process and origin.base_model == source.manifest.name:
+        quantization = origin.process.model if quantization.is_default else quantization
     if args.n_ctx is not None and not 0 < args.n_ctx <= config.max_positions:
         raise TunetabError(
             f"--n-ctx is {args.n_ctx}, and this model takes 1 to {config.max_positions}."
@@ -86,9 +91,11 @@ async def _generate(args: argparse.Namespace) -> None:
 
     chat = await ChatFormat.load(source)
     check_params(params, config, chat, named=assignments)
-    turns = {"system": args.system, "user": args.prompt}
-    messages = [{"role": role, "content": text} for role, text in turns.items() if text is not None]
-    prompt = args.prompt if args.raw else messages
+    prompt = args.prompt
+    if not args.raw:
+        system = _trained_system_prompt(origin) if args.system is None else args.system
+        opening = [{"role": "system", "content": system}] if system else []
+        prompt = [*opening, {"role": "user", "content": prompt}]
     most = args.n_ctx or config.max_positions
     ids = prompt_ids(prompt, chat, config, n_ctx=most, thinking=params.enable_thinking)
     Sampler(params, Lexicon(chat, config.vocab_size), ids)  # refuses a bad grammar or bias now
@@ -115,12 +122,11 @@ async def _generate(args: argparse.Namespace) -> None:
             await generator.release()
 
 
-def _read_adapter(path: Path, config: ModelConfig) -> LoraWeights:
-    if is_gguf(expand_home(path)):
-        return read_gguf_adapter(inputs.read_file(path, what="adapter"), config, name=str(path))
-    weights = inputs.read_adapter(path)
-    check_lora(config, weights)
-    return weights
+def _trained_system_prompt(origin: AdapterOrigin | None) -> str | None:
+    system = origin.state.system_prompt if origin else None
+    if system:
+        tell(f"System prompt, as in training: {system!r:.200}")
+    return system
 
 
 async def _follow(events: AsyncIterator[Event], *, as_json: bool, n_ctx: int) -> None:

@@ -113,7 +113,7 @@ async def _add(queue: JobQueue, args: argparse.Namespace) -> None:
     if _awaited(job, pending.values()):
         without = with_settings(job.process, {"network.pretrained_lora_path": None})
         checkable = job.with_process(without)
-    inputs = read_run_inputs(checkable)
+    inputs = read_run_inputs(checkable, started=bool(await folder.checkpoints.steps()))
     prepared = await prepare(inputs, folder, resume=args.resume, allow_code=allows_code(args))
     for warning in prepared.warnings:
         tell(f"Warning: {warning}")
