@@ -24,6 +24,7 @@ from filelock import FileLock, Timeout
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import Blob, DamagedManifestError, Manifest, read_manifest
 from tunetab.formats.quantization.settings import DEFAULT_QUANTIZATION, Quantization
+from tunetab.formats.versions import json_version, require_version
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import WeightPlan, plan_for_manifest, plan_weights
 from tunetab_server.blobs import SHA256, Blobs, StoredModel
@@ -216,16 +217,13 @@ class ModelStore:
     def _check_version(self) -> None:
         marker = self.home / "store.json"
         try:
-            version = msgspec.json.decode(marker.read_bytes(), type=_Marker).format_version
+            version = json_version(marker.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return
-        except msgspec.MsgspecError as error:
+        except ValueError as error:
             raise TunetabError(f"{marker} is damaged ({error}). Delete it to go on.") from error
-        if version != STORE_VERSION:
-            raise TunetabError(
-                f"The model store in {self.home} has format version {version}, and this Tunetab "
-                f"reads version {STORE_VERSION}. Update Tunetab, or set TUNETAB_HOME."
-            )
+        subject = f"The model store in {self.home}"
+        require_version(version, STORE_VERSION, subject=subject, otherwise="set TUNETAB_HOME")
 
     def _lock(self, name: str) -> FileLock:
         return FileLock(self.home / "locks" / name)
@@ -243,6 +241,7 @@ class ModelStore:
 
     @contextmanager
     def _locked_folder(self, key: str, report: OnProgress) -> Iterator[Path]:
+        self._check_version()  # a newer Tunetab may have taken it over since this one started
         for folder in ("models", "blobs", "staging", "locks"):
             (self.home / folder).mkdir(parents=True, exist_ok=True)
         lock = self._lock(key)
@@ -271,6 +270,7 @@ class ModelStore:
     def _commit(self, key: str, staging: Path, manifest: Manifest, stamp: str | None) -> None:
         record = _Record(stamp=stamp, manifest=msgspec.Raw(msgspec.json.encode(manifest)))
         with self._lock("commit"):
+            self._check_version()
             _publish(_Marker(STORE_VERSION), staging, self.home / "store.json")
             for sha256 in {blob.sha256 for blob in _blobs_of(manifest)}:
                 if (staging / sha256).exists():  # a variant has its original's tokenizer files

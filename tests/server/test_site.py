@@ -13,10 +13,11 @@ from tiny_runs import save_tiny_chat_model
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import read_manifest
 from tunetab.formats.peft import read_peft, write_peft
+from tunetab.formats.site import RECORD
 from tunetab.models.config import read_config
 from tunetab.models.lora import initial_lora
 from tunetab_server.cli import main
-from tunetab_server.publishing.folder import RECORD, SiteFolder
+from tunetab_server.publishing.folder import SiteFolder
 from tunetab_server.store import ModelStore
 
 

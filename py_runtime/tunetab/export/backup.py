@@ -16,6 +16,7 @@ from tunetab.errors import TunetabError
 from tunetab.export.output import OnProgress
 from tunetab.export.request import last_part
 from tunetab.formats.checkpoint import Checkpoint, DamagedCheckpointError
+from tunetab.formats.versions import json_version, require_version
 from tunetab.training.inputs import RunInputs, data_paths
 from tunetab.training.job import JobConfig, Process
 from tunetab.training.saves import CheckpointStore
@@ -35,10 +36,6 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     system_prompt: str = ""
     try_prompts: tuple[str, ...] = ()
-
-
-class _Versioned(msgspec.Struct):
-    format_version: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,29 +106,30 @@ async def write_backup(
 
 def read_backup(file: IO[bytes], *, name: str) -> Backup:
     try:
+        size = file.seek(0, os.SEEK_END)
         with zipfile.ZipFile(file) as archive:
             if _ABOUT not in archive.namelist():
                 raise TunetabError("This is not a backup of a run.")
             entries = [entry for entry in archive.infolist() if not entry.is_dir()]
             # Ours are not compressed, but one that was edited and packed again may be.
-            if sum(x.file_size for x in entries) > 2 * file.seek(0, os.SEEK_END) + _MOST_GROWTH:
+            if sum(entry.file_size for entry in entries) > 2 * size + _MOST_GROWTH:
                 raise TunetabError("This file unpacks to far more than a backup of its size.")
-            about = _read_about(archive.read(_ABOUT))
-            return _read_parts(about, {x.filename: archive.read(x) for x in entries})
+            described = _unpack(archive, archive.getinfo(_ABOUT))
+            require_version(json_version(described), FORMAT_VERSION, subject="The backup")
+            about = msgspec.json.decode(described, type=About)
+            return _read_parts(about, {x.filename: _unpack(archive, x) for x in entries})
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
         raise TunetabError(f"{name} is damaged, or is not a backup of a run: {error}") from error
     except TunetabError as error:
         raise TunetabError(f"{name}: {error}") from error
 
 
-def _read_about(data: bytes) -> About:
-    version = msgspec.json.decode(data, type=_Versioned).format_version
-    if version != FORMAT_VERSION:
-        raise TunetabError(
-            f"The backup has format version {version}, and this Tunetab reads version "
-            f"{FORMAT_VERSION}. Update Tunetab."
-        )
-    return msgspec.json.decode(data, type=About)
+def _unpack(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+    """No more than the entry declares: zipfile bounds only deflate, and only when given a size."""
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise TunetabError("This backup was packed again. Use the file as it was saved.")
+    with archive.open(entry) as part:
+        return part.read(entry.file_size)
 
 
 def _read_parts(about: About, parts: Mapping[str, bytes]) -> Backup:

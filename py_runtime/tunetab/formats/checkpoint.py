@@ -18,6 +18,7 @@ from tunetab.formats.peft import (
     tensors_to_pairs,
 )
 from tunetab.formats.safetensors import read_header, read_tensors, write_tensors
+from tunetab.formats.versions import require_version
 
 FORMAT_VERSION = 1
 
@@ -123,10 +124,7 @@ def _check_version(data: bytes) -> None:
     except TunetabError as error:
         raise DamagedCheckpointError(str(error)) from error
     if version.isdecimal() and int(version) > FORMAT_VERSION:
-        raise TunetabError(
-            f"The checkpoint has format version {version}, and this Tunetab reads version "
-            f"{FORMAT_VERSION}. Update Tunetab."
-        )
+        require_version(int(version), FORMAT_VERSION, subject="The checkpoint")
     if version != str(FORMAT_VERSION):
         raise DamagedCheckpointError("The file is damaged or is not a Tunetab checkpoint.")
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.versions import json_version, require_version
 
 FORMAT_VERSION = 1
 
@@ -81,18 +82,9 @@ class DamagedManifestError(TunetabError):
     pass
 
 
-class _Versioned(msgspec.Struct):
-    format_version: int
-
-
 def read_manifest(data: bytes) -> Manifest:
     try:
-        version = msgspec.json.decode(data, type=_Versioned).format_version
-        if version != FORMAT_VERSION:
-            raise TunetabError(
-                f"The model's manifest has format version {version}, and this Tunetab reads "
-                f"version {FORMAT_VERSION}. Update Tunetab."
-            )
+        require_version(json_version(data), FORMAT_VERSION, subject="The model's manifest")
         return msgspec.json.decode(data, type=Manifest)
     except (ValueError, RecursionError) as error:
         raise DamagedManifestError(f"The model's manifest is damaged: {error}") from error

@@ -9,6 +9,7 @@ from typing import Annotated
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.versions import require_version
 
 FORMAT_VERSION = 1
 
@@ -48,11 +49,7 @@ def read_session(data: bytes) -> tuple[SessionHeader, list[memoryview]]:
     if len(data) < _START.size or data[: len(_MAGIC)] != _MAGIC:
         raise TunetabError("The file is not a Tunetab session.")
     _, version, crc, header_size = _START.unpack_from(data)
-    if version != FORMAT_VERSION:
-        raise TunetabError(
-            f"The session has format version {version}, and this Tunetab reads version "
-            f"{FORMAT_VERSION}. Update Tunetab."
-        )
+    require_version(version, FORMAT_VERSION, subject="The session")
     rest = memoryview(data)[_START.size :]
     if zlib.crc32(rest) != crc:
         raise TunetabError("The session is cut short or damaged: its checksum does not match.")

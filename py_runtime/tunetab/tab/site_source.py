@@ -8,6 +8,8 @@ import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import Manifest, read_manifest
+from tunetab.formats.site import FORMAT_VERSION, RECORD
+from tunetab.formats.versions import json_version, require_version
 from tunetab.tab.browser import Connection
 from tunetab.tab.download import download_blob
 from tunetab.tab.host import Buffer, FetchError
@@ -31,6 +33,8 @@ class SiteSource:
         address.pathname = address.pathname.removesuffix("index.html").removesuffix("/") + "/"
         site = Connection(address.href, cache="no-cache", mode="cors")
         try:
+            version = json_version(site.to_bytes(await site.fetch(RECORD)))
+            require_version(version, FORMAT_VERSION, subject=f"The site at {address.href}")
             listing = site.to_bytes(await site.fetch("api/models"))
             model, *_ = msgspec.json.decode(listing, type=list[_Listed])
             return cls(read_manifest(site.to_bytes(await site.fetch(model.manifest_url))), site)

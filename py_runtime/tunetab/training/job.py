@@ -12,6 +12,7 @@ from tunetab.formats.quantization.settings import Quantization
 from tunetab.formats.settings import Label, Settings, about, read_settings
 from tunetab.formats.settings import with_settings as with_settings  # noqa: PLC0414
 from tunetab.formats.settings_file import parse_settings_file, write_settings_file
+from tunetab.formats.versions import require_version
 from tunetab.gpu.choice import DeviceChoice
 from tunetab.text.columns import Columns
 from tunetab.training.objectives.settings import ObjectiveSettings
@@ -357,10 +358,7 @@ def read_job(data: bytes, *, name: str = "job.yaml") -> Job:
     given = parse_settings_file(data, name=name)
     version = str(given.get("format_version")) if isinstance(given, dict) else ""
     if version.isdecimal() and int(version) > FORMAT_VERSION:
-        raise TunetabError(
-            f"{name} has format version {version}, and this Tunetab reads version "
-            f"{FORMAT_VERSION}. Update Tunetab."
-        )
+        require_version(int(version), FORMAT_VERSION, subject=name)
     try:
         return read_settings(Job, given)
     except TunetabError as error:

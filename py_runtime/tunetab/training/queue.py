@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.versions import json_version, require_version
 
 FORMAT_VERSION = 1
 # A job that takes its process down with it would otherwise hold up the queue for ever.
@@ -47,11 +48,8 @@ class Entry(msgspec.Struct, kw_only=True):
         return self.state not in ("done", "failed")
 
 
-class _Versioned(msgspec.Struct):
+class _Document(msgspec.Struct):
     format_version: int = FORMAT_VERSION
-
-
-class _Document(_Versioned):
     last_id: int = 0
     entries: list[Entry] = []
 
@@ -183,14 +181,9 @@ class JobQueue:
         if data is None:
             return _Document()
         try:
-            version = msgspec.json.decode(data, type=_Versioned).format_version
-            if version > FORMAT_VERSION:
-                raise TunetabError(
-                    f"{self._name} has format version {version}, and this Tunetab reads version "
-                    f"{FORMAT_VERSION}. Update Tunetab."
-                )
+            require_version(json_version(data), FORMAT_VERSION, subject=self._name)
             return msgspec.json.decode(data, type=_Document)
-        except msgspec.DecodeError as error:
+        except (ValueError, RecursionError) as error:
             raise TunetabError(
                 f"{self._name} is damaged, and has been left as it is: {error}"
             ) from error

@@ -18,6 +18,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from tunetab.errors import TunetabError
+from tunetab.formats.versions import FormatVersionError
 from tunetab.training.events import Sampled, StepRecord, Validated
 from tunetab.training.job import Job, read_job, write_job
 from tunetab.training.state import RunState
@@ -85,6 +86,7 @@ class RunFolder:
     async def refuse_overwriting(self, *, resume: bool) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise TunetabError(f"{self.path} is a file, and --out names a folder.")
+        self._refuse_newer()
         if await self.checkpoints.steps():
             if resume:
                 return
@@ -100,6 +102,15 @@ class RunFolder:
                     f"{file} already exists, and there is no checkpoint beside it. Move it away, "
                     "or choose another folder with --out."
                 )
+
+    def _refuse_newer(self) -> None:
+        """The folder has the version of its job. A job that is only damaged may be replaced."""
+        try:
+            self.read_job()
+        except FormatVersionError:
+            raise
+        except TunetabError:
+            pass
 
     @contextmanager
     def locked(self) -> Iterator[None]:

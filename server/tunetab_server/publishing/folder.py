@@ -10,14 +10,8 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from tunetab.errors import TunetabError
-
-FORMAT_VERSION = 1
-RECORD = "tunetab-site.json"
-
-
-class _Record(msgspec.Struct):
-    format_version: int
-    files: list[str] = []
+from tunetab.formats.site import FORMAT_VERSION, RECORD, SiteRecord
+from tunetab.formats.versions import json_version, require_version
 
 
 class SiteFolder:
@@ -43,17 +37,19 @@ class SiteFolder:
         if not any(self.path.iterdir()):
             return set()
         try:
-            record = msgspec.json.decode((self.path / RECORD).read_bytes(), type=_Record)
-        except (FileNotFoundError, UnicodeDecodeError, msgspec.MsgspecError):
+            data = (self.path / RECORD).read_bytes()
+            require_version(
+                json_version(data),
+                FORMAT_VERSION,
+                subject=f"The site in {self.path}",
+                otherwise="name another folder",
+            )
+            record = msgspec.json.decode(data, type=SiteRecord)
+        except (FileNotFoundError, ValueError):
             raise TunetabError(
                 f"{self.path} has files in it and is not a Tunetab site (it has no readable "
                 f"{RECORD}), so it was left alone. Name a new or empty folder."
             ) from None
-        if record.format_version != FORMAT_VERSION:
-            raise TunetabError(
-                f"The site in {self.path} has format version {record.format_version}, and this "
-                f"Tunetab writes version {FORMAT_VERSION}. Update Tunetab, or name another folder."
-            )
         return {RECORD, *record.files}
 
     @contextmanager
@@ -66,7 +62,7 @@ class SiteFolder:
                 new.mkdir()
                 yield new
                 written = sorted(x.relative_to(new).as_posix() for x in _files_in(new))
-                (new / RECORD).write_bytes(msgspec.json.encode(_Record(FORMAT_VERSION, written)))
+                (new / RECORD).write_bytes(msgspec.json.encode(SiteRecord(FORMAT_VERSION, written)))
                 if self.path.exists():
                     self._carry_other_files(new)
                     self.path.rename(old)
