@@ -50,7 +50,7 @@ CASES = {
     "prompt chunk": (lambda: check_options({"n_batch": 10**10}, _CONFIG), "n_batch"),
     "safetensors header": (
         lambda: header_size(struct.pack("<Q", 1 << 32), file_size=1 << 40),
-        "declares a header of 4,294,967,296 bytes",
+        "the format allows 100,000,000",
     ),
     "GGUF keys": (lambda: _gguf(struct.pack("<Q", 1 << 40)), "claims 0 tensors and 1,099,511"),
     "GGUF array": (lambda: _gguf(struct.pack("<QQcIIQ", 1, 1, b"a", 9, 8, 1 << 40)), "items"),

@@ -30,6 +30,10 @@ _DROWNED = (
     "This export differs from the live model by more than half of what the adapter changes. For "
     "the same answers, export in f16, and merge into the weights that it was trained on."
 )
+_MAGNIFIED = (
+    f"This export differs from the live model by more than {TOLERANCE:.0%}. The adapter changes "
+    "the model so much that rounding shows. A PEFT adapter in f32 is an exact copy."
+)
 
 
 class Check(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,19 +72,18 @@ async def check_export(
 
     # Other weights or a coarse type make a difference that is no fault.
     exact = same_base and export.stored_type in ("f16", "f32")
-    # A wild adapter magnifies rounding, along with all else.
+    # A wild adapter magnifies rounding. Its export does not pass, but is the best there can be.
     allowed = max(TOLERANCE, found.adapter_effect / 10) if exact else math.inf
     if not found.difference < allowed:
         raise _fail(f"its logits differ from the live model's by {found.difference:.1%}")
-    passed = found.difference <= max(TOLERANCE, found.adapter_effect / 2)
+    passed = found.difference <= (TOLERANCE if exact else max(TOLERANCE, found.adapter_effect / 2))
+    warning = None if passed else _MAGNIFIED if exact else _DROWNED
     summary = (
         f"Read back and run: it chose the live model's token at {found.same_tokens} of "
         f"{found.tokens} places. Its logits differ by {_percent(found.difference)}; without the "
         f"adapter they differ by {_percent(found.adapter_effect)}."
     )
-    return Check(
-        summary=summary, passed=passed, warning=None if passed else _DROWNED, comparison=found
-    )
+    return Check(summary=summary, passed=passed, warning=warning, comparison=found)
 
 
 def _percent(fraction: float) -> str:

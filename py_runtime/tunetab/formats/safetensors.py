@@ -47,8 +47,11 @@ def header_size(start: bytes, *, file_size: int, name: str = "The file") -> int:
     if len(start) < LENGTH_BYTES:
         raise _damaged(name, f"it has only {len(start)} bytes")
     length = int.from_bytes(start[:LENGTH_BYTES], "little")
-    if length > min(MAX_HEADER_BYTES, file_size - LENGTH_BYTES):
-        raise _damaged(name, f"it declares a header of {length:,} bytes and has {file_size:,}")
+    declared = f"it declares a header of {length:,} bytes"
+    if length > file_size - LENGTH_BYTES:
+        raise _damaged(name, f"{declared} and has {file_size:,}")
+    if length > MAX_HEADER_BYTES:
+        raise _damaged(name, f"{declared}, and the format allows {MAX_HEADER_BYTES:,}")
     return LENGTH_BYTES + length
 
 
