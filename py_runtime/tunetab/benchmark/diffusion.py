@@ -7,10 +7,11 @@ import numpy as np
 from msgspec import Meta
 
 from tunetab.benchmark.profile import KernelTime, OnProgress, profile_kernels
+from tunetab.formats.bounds import Size
 from tunetab.formats.settings import Settings
 from tunetab.generation.completion import CompletionParams
 from tunetab.generation.generator import Generator
-from tunetab.generation.options import ContextOptions, Size
+from tunetab.generation.options import ContextOptions
 from tunetab.generation.speed import Spread
 from tunetab.models.model import Model
 from tunetab.ops.kv_cache import CacheType

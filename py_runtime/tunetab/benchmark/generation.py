@@ -8,12 +8,13 @@ import numpy as np
 from msgspec import Meta
 
 from tunetab.benchmark.profile import KernelTime, OnProgress, profile_kernels
+from tunetab.formats.bounds import Size
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.settings import Settings
 from tunetab.generation.completion import CompletionParams, read_completion_params
 from tunetab.generation.context import Context
 from tunetab.generation.generator import Generator
-from tunetab.generation.options import ContextOptions, Size
+from tunetab.generation.options import ContextOptions
 from tunetab.generation.speed import WARM_UP_SECONDS, Speeds, measure
 from tunetab.models.cache import Piece
 from tunetab.models.config import ModelConfig

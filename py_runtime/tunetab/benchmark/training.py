@@ -10,13 +10,13 @@ import numpy as np
 
 from tunetab.benchmark.profile import KernelTime, OnProgress, profile_kernels
 from tunetab.errors import TunetabError
+from tunetab.formats.bounds import Size
 from tunetab.formats.settings import Settings
 from tunetab.models.lora import initial_lora
 from tunetab.models.model import Model
 from tunetab.training.packing import Sample
 from tunetab.training.trainer import Precision, Trainer
 
-Size = Annotated[int, msgspec.Meta(gt=0)]
 # These updates let the driver finish compiling and the submissions find their size.
 _WARM_UP = 3
 

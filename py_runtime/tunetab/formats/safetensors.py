@@ -6,13 +6,14 @@ A file is the header's length (8 bytes, little-endian), the JSON header, then th
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
+from tunetab.formats.bounds import Count
 
 LENGTH_BYTES = 8
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
@@ -22,13 +23,12 @@ FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 
 _LARGEST = {"F16": 65504.0, "BF16": 3.38e38}
 _METADATA = "__metadata__"
-_Size = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class TensorInfo(msgspec.Struct, frozen=True):
     dtype: str
-    shape: tuple[_Size, ...]
-    data_offsets: tuple[_Size, _Size]  # begin and end, counted from Header.data_start
+    shape: tuple[Count, ...]
+    data_offsets: tuple[Count, Count]  # begin and end, counted from Header.data_start
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,11 @@ import struct
 import zlib
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Annotated
 
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.bounds import Count
 from tunetab.formats.versions import require_version
 
 FORMAT_VERSION = 1
@@ -16,8 +16,6 @@ FORMAT_VERSION = 1
 _MAGIC = b"TUNETABS"
 # The magic, the version, CRC-32 of all that follows these four, and the length of the header.
 _START = struct.Struct("<8sIII")
-
-_Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Conditions(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,8 +31,8 @@ class Conditions(msgspec.Struct, frozen=True, kw_only=True):
 class SessionHeader(msgspec.Struct, frozen=True, kw_only=True):
     model: str  # its name, for messages
     conditions: Conditions
-    tokens: list[_Count]
-    part_sizes: list[_Count]
+    tokens: list[Count]
+    part_sizes: list[Count]
 
 
 def write_session(header: SessionHeader, parts: Sequence[bytes]) -> bytes:

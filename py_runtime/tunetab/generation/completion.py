@@ -8,16 +8,13 @@ import msgspec
 from msgspec import Meta
 
 from tunetab.errors import TunetabError
+from tunetab.formats.bounds import Amount, Share, Strength, Text
 from tunetab.formats.settings import Settings, read_settings
 
 # Biases and penalties end here, so that a logit stays within float32 after all of them.
 LARGEST_BIAS = 1e30
 
-Probability = Annotated[float, Meta(ge=0, le=1)]
-NonNegative = Annotated[float, Meta(ge=0)]
-Strength = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Window = Annotated[int, Meta(ge=-1)]  # of the latest tokens, prompt included; 0: none, -1: all
-Text = Annotated[str, Meta(min_length=1)]
 
 
 class CompletionParams(Settings, frozen=True, kw_only=True):
@@ -48,18 +45,18 @@ class CompletionParams(Settings, frozen=True, kw_only=True):
     penalty_freq: Strength = 0.0
     penalty_present: Strength = 0.0
 
-    dry_multiplier: NonNegative = 0.0  # 0: off
+    dry_multiplier: Amount = 0.0  # 0: off
     dry_base: Annotated[float, Meta(ge=1)] = 1.75
     dry_allowed_length: Annotated[int, Meta(ge=0)] = 2
     dry_penalty_last_n: Window = -1
     dry_sequence_breakers: tuple[Text, ...] = ("\n", ":", '"', "*")
 
     top_k: int = 40  # 0 or less: off
-    typical_p: Probability = 1.0
-    top_p: Probability = 0.95
-    min_p: Probability = 0.05
-    xtc_probability: Probability = 0.0
-    xtc_threshold: Probability = 0.1
+    typical_p: Share = 1.0
+    top_p: Share = 0.95
+    min_p: Share = 0.05
+    xtc_probability: Share = 0.0
+    xtc_threshold: Share = 0.1
     temperature: float = 0.8  # 0 or less: greedy
 
     mirostat: Annotated[int, Meta(ge=0, le=2)] = 0  # replaces everything from top-k to XTC
@@ -68,13 +65,13 @@ class CompletionParams(Settings, frozen=True, kw_only=True):
 
     # A block-diffusion model takes these in place of all the samplers. None: the model's own.
     max_denoising_steps: Annotated[int, Meta(ge=1, le=100_000)] | None = None  # for each canvas
-    entropy_bound: NonNegative | None = None  # higher: more positions are accepted in a step
+    entropy_bound: Amount | None = None  # higher: more positions are accepted in a step
     t_max: Annotated[float, Meta(ge=1e-6, le=1e6)] | None = None  # the first step's temperature
-    t_min: NonNegative | None = None  # what it falls towards
+    t_min: Amount | None = None  # what it falls towards
     # A canvas is done once its likeliest tokens have stood for this many steps, and its mean
     # entropy is below the other.
     stability_threshold: Annotated[int, Meta(ge=0)] | None = None
-    confidence_threshold: NonNegative | None = None
+    confidence_threshold: Amount | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -6,14 +6,13 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from tunetab.errors import TunetabError
+from tunetab.formats.bounds import Positive, Size
 from tunetab.formats.settings import Settings, read_settings
 from tunetab.models.config import ModelConfig
 from tunetab.ops.kv_cache import CacheType
 
 DEFAULT_CONTEXT = 2048
 
-Size = Annotated[int, Meta(gt=0)]
-Positive = Annotated[float, Meta(gt=0)]
 
 _NO_MEANING = "has no meaning here: "
 

@@ -9,10 +9,10 @@ from msgspec import field
 
 from tunetab.errors import TunetabError
 from tunetab.formats import gguf_header
+from tunetab.formats.bounds import Positive, Size
 from tunetab.formats.gguf_layout import EMBEDDING, HEAD, MODEL_TYPES, ROPE_DIVISORS, Floats
 from tunetab.gguf.rope import recover_llama3_rope
 from tunetab.models.config import read_config
-from tunetab.models.published import Positive, Size
 
 Header = gguf_header.Header[Any]
 ReadFloats = Callable[[Header, str], Floats]  # a small tensor of the file, by its name

@@ -5,9 +5,7 @@ from typing import Annotated, Any, NoReturn
 import msgspec
 
 from tunetab.errors import TunetabError
-
-Size = Annotated[int, msgspec.Meta(gt=0)]
-Positive = Annotated[float, msgspec.Meta(gt=0)]
+from tunetab.formats.bounds import Positive, Size
 
 
 class Published(msgspec.Struct, kw_only=True):

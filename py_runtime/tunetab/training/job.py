@@ -8,6 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
+from tunetab.formats.bounds import Amount, Count, Fraction, Positive, Share, Size, Strength, Text
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.formats.settings import Label, Settings, about, read_settings
 from tunetab.formats.settings import with_settings as with_settings  # noqa: PLC0414
@@ -24,14 +25,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_RANK = 16
 DEFAULT_ALPHA = 32.0
 
-Positive = Annotated[int, Meta(gt=0)]
-Count = Annotated[int, Meta(ge=0)]
 Seed = Annotated[int, Meta(ge=0, lt=2**32)]
-Amount = Annotated[float, Meta(ge=0)]
-Fraction = Annotated[float, Meta(ge=0, lt=1)]
-Share = Annotated[float, Meta(ge=0, le=1)]
-Strength = Annotated[float, Meta(ge=-1e6, le=1e6)]
-Text = Annotated[str, Meta(min_length=1)]
 Scheduler = Literal["constant", "linear", "cosine"]
 
 _FOR_IMAGES = "is for image models, and Tunetab trains text models"
@@ -94,7 +88,7 @@ class NetworkSettings(Settings, frozen=True, kw_only=True):
 
     type: Annotated[Literal["lora"], about("Adapter type", "Always lora.")] = "lora"
     linear: Annotated[
-        Positive | None, about("Rank", f"How much the adapter can learn. Unset, {DEFAULT_RANK}.")
+        Size | None, about("Rank", f"How much the adapter can learn. Unset, {DEFAULT_RANK}.")
     ] = None
     linear_alpha: Annotated[
         Amount | None,
@@ -125,7 +119,7 @@ class OptimizerSettings(Settings, frozen=True, kw_only=True):
     betas: Annotated[
         tuple[Fraction, Fraction], about("Betas", "How slowly AdamW's two moments forget.")
     ] = (0.9, 0.999)
-    eps: Annotated[float, Meta(gt=0), about("Epsilon", "Added to AdamW's denominator.")] = 1e-8
+    eps: Annotated[Positive, about("Epsilon", "Added to AdamW's denominator.")] = 1e-8
 
 
 class AverageSettings(Settings, frozen=True, kw_only=True):
@@ -149,9 +143,9 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
         Amount | None,
         about("Epochs", "Passes over the data. Unset, 3; up to 8 for few rows, 1 for very many."),
     ] = None
-    batch_size: Annotated[Positive, about("Batch size", "Examples in a batch.")] = 4
+    batch_size: Annotated[Size, about("Batch size", "Examples in a batch.")] = 4
     gradient_accumulation: Annotated[
-        Positive, about("Gradient accumulation", "Batches in an update.")
+        Size, about("Gradient accumulation", "Batches in an update.")
     ] = 1
     replay_ratio: Annotated[
         Amount, about("Replay ratio", "Examples of replay data added for each main example.")
@@ -213,7 +207,7 @@ class TrainSettings(Settings, frozen=True, kw_only=True):
         about("Recompute", "Save memory by recomputing blocks. Unset, the memory plan decides."),
     ] = None
     memory_limit_gib: Annotated[
-        Annotated[float, Meta(gt=0)] | None,
+        Positive | None,
         about("GPU memory limit", "The most GiB that training takes, base weights included."),
     ] = None
 
@@ -268,7 +262,7 @@ class SampleSettings(Settings, frozen=True, kw_only=True):
         Count | None,
         about("Sample every", "Steps. Unset, a quarter of the run; 0, at the start and end only."),
     ] = None
-    sample_steps: Annotated[Positive, about("Answer length", "The most tokens in an answer.")] = 96
+    sample_steps: Annotated[Size, about("Answer length", "The most tokens in an answer.")] = 96
     sampler: Annotated[
         Literal["random", "greedy"],
         about("Sampler", "random draws as chat does; greedy takes the likeliest token."),

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.bounds import Count
 from tunetab.generation.grammar.expressions import MAX_NESTING
 from tunetab.generation.grammar.formats import (
     DESCRIPTIVE_FORMATS,
@@ -22,7 +23,6 @@ MAX_CHARACTERS = 250_000
 _Type = Literal["object", "array", "string", "number", "integer", "boolean", "null"]
 TYPES = frozenset(get_args(_Type))
 
-_Count = Annotated[int, msgspec.Meta(ge=0)]
 _Options = Annotated[list[Any], msgspec.Meta(min_length=1)]
 _KEYWORDS: dict[str, Any] = {
     "$ref": str,
@@ -36,7 +36,7 @@ _KEYWORDS: dict[str, Any] = {
     "discriminator": dict[str, Any],
     **dict.fromkeys(["items", "additionalItems", "additionalProperties", "propertyNames"], Any),
     **dict.fromkeys(["allOf", "anyOf", "oneOf", "prefixItems"], _Options),
-    **dict.fromkeys(["minItems", "maxItems", "minLength", "maxLength"], _Count),
+    **dict.fromkeys(["minItems", "maxItems", "minLength", "maxLength"], Count),
     **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], int | float),
 }
 _ANNOTATIONS = {

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
-from msgspec import Meta
-
 from tunetab.errors import TunetabError
+from tunetab.formats.bounds import Amount, Positive, Text
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.formats.settings import Settings, about
 
@@ -21,14 +20,10 @@ PARAMETERS: Mapping[ObjectiveType, Mapping[str, float]] = {
     "custom": {},
 }
 
-_Positive = Annotated[float, Meta(gt=0)]
-_Amount = Annotated[float, Meta(ge=0)]
-_Text = Annotated[str, Meta(min_length=1)]
-
 
 class TeacherSettings(Quantization, frozen=True, kw_only=True):
     name_or_path: Annotated[
-        _Text | None,
+        Text | None,
         about(
             "Teacher model",
             "The model to learn from. It must have the same tokenizer.",
@@ -48,7 +43,7 @@ class ObjectiveSettings(Settings, frozen=True, kw_only=True):
         ),
     ] = "auto"
     beta: Annotated[
-        _Positive | None,
+        Positive | None,
         about(
             "Beta",
             "For dpo (0.1) and simpo (2), the scale of the rewards: a larger one is "
@@ -56,21 +51,21 @@ class ObjectiveSettings(Settings, frozen=True, kw_only=True):
         ),
     ] = None
     margin: Annotated[
-        _Amount | None,
+        Amount | None,
         about(
             "Target margin",
             "For simpo (1): by how much the chosen answer's reward should lead.",
         ),
     ] = None
     temperature: Annotated[
-        _Positive | None,
+        Positive | None,
         about(
             "Distillation temperature",
             "For distill (1): above 1, the teacher's unlikely tokens count for more.",
         ),
     ] = None
     sft_weight: Annotated[
-        _Amount | None,
+        Amount | None,
         about(
             "Weight of the SFT loss",
             "For dpo, simpo and distill (0): adds this much of the ordinary loss on "
@@ -81,7 +76,7 @@ class ObjectiveSettings(Settings, frozen=True, kw_only=True):
         TeacherSettings()
     )
     code: Annotated[
-        _Text | None,
+        Text | None,
         about(
             "Your own objective",
             "Python that defines one Objective. It runs only with your consent.",
