@@ -9,9 +9,9 @@ import torch
 
 from example_score import HELD_OUT, load_tokenizer, mean_loss, new_adapter, read_rows, score
 from tunetab.training.batches import Batches, Item, count_steps
-from tunetab.training.job import TrainSettings
 from tunetab.training.objectives import Objective
 from tunetab.training.schedule import Schedule
+from tunetab.training.sections import TrainSettings
 
 
 def train(rows, settings, tokenizer):

@@ -6,9 +6,10 @@ import numpy as np
 
 from tiny_runs import ROWS, jsonl
 from tunetab.formats.peft import LoraWeights, read_peft
+from tunetab.formats.settings import with_settings
 from tunetab.training.events import Stepped
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import Job, Process, with_settings
+from tunetab.training.job import Job, Process
 from tunetab.training.pace import SAVE_SECONDS
 from tunetab.training.preparation import prepare_run
 from tunetab.training.run import TrainingRun

@@ -11,6 +11,7 @@ import msgspec
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import read_peft
+from tunetab.formats.settings import with_settings
 from tunetab.generation.generator import Generator
 from tunetab.generation.prompts import Messages
 from tunetab.generation.reasoning import with_thinking
@@ -19,9 +20,10 @@ from tunetab.models.model import Model, load_model
 from tunetab.text.chat import ChatFormat
 from tunetab.training.events import Stepped, Warned
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import DatasetSettings, Job, Process, with_settings
+from tunetab.training.job import Job, Process
 from tunetab.training.preparation import prepare_run
 from tunetab.training.run import TrainingRun
+from tunetab.training.sections import DatasetSettings
 
 _IN_BROWSER = sys.platform == "emscripten"
 _ROWS = "rows.jsonl"

@@ -14,9 +14,9 @@ from msgspec import inspect
 from tiny_runs import ROWS, jsonl, random_lora, save_tiny_chat_model, write_files
 from tunetab.errors import TunetabError
 from tunetab.formats.peft import write_peft
-from tunetab.formats.settings import describe
+from tunetab.formats.settings import describe, with_settings
 from tunetab.models.config import read_config
-from tunetab.training.job import Process, with_settings
+from tunetab.training.job import Process
 from tunetab.training.objectives.starters import STARTERS
 from tunetab_server.cli import main
 from tunetab_server.commands import _inputs

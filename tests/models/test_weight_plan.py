@@ -6,9 +6,10 @@ import pytest
 
 from tunetab.benchmark.shapes import SHAPES
 from tunetab.errors import TunetabError
+from tunetab.formats.settings import with_settings
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import plan_weights
-from tunetab.training.job import Process, read_job, with_settings, write_job
+from tunetab.training.job import Process, read_job, write_job
 
 EMBEDDING = "model.embed_tokens.weight"
 DOWN = "model.layers.1.mlp.down_proj.weight"

@@ -10,11 +10,11 @@ import transformers
 from tiny_runs import MemoryStore
 from tunetab.training.batches import Batches, Item, count_steps
 from tunetab.training.events import Validated
-from tunetab.training.job import SaveSettings, TrainSettings
 from tunetab.training.pace import Pace
 from tunetab.training.packing import Sample
 from tunetab.training.saves import prune
 from tunetab.training.schedule import Schedule
+from tunetab.training.sections import SaveSettings, TrainSettings
 from tunetab.training.state import RunState
 
 # A sample's length is its identity.

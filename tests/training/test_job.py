@@ -5,16 +5,9 @@ from pathlib import Path
 import pytest
 
 from tunetab.errors import TunetabError
-from tunetab.formats.settings import describe, flatten
-from tunetab.training.job import (
-    Job,
-    Process,
-    TrainSettings,
-    read_job,
-    read_process,
-    with_settings,
-    write_job,
-)
+from tunetab.formats.settings import describe, flatten, read_settings, with_settings
+from tunetab.training.job import Job, Process, read_job, write_job
+from tunetab.training.sections import TrainSettings
 
 YAML = """\
 job: extension
@@ -52,7 +45,7 @@ sample.height
 def test_a_job_reads_alike_however_it_was_saved(name, text, encoding, line_end):
     job = read_job(text.replace("\n", line_end).encode(encoding), name=name)
     assert job.config.name == "café"
-    assert job.process == read_process(PROCESS)
+    assert job.process == read_settings(Process, PROCESS)
     assert (job.process.train.lr, job.process.train.steps) == (1e-4, 0)
 
 

@@ -23,10 +23,10 @@ from tiny_runs import (
 from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import write_peft
+from tunetab.formats.settings import with_settings
 from tunetab.text.dataset import read_dataset
 from tunetab.training.events import Busy, Finished, Sampled, Started, Stepped, Validated, Warned
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import with_settings
 from tunetab.training.run_data import read_run_data
 from tunetab.training.sampling import Answerer
 from tunetab.training.state import read_state

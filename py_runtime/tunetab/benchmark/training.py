@@ -15,7 +15,8 @@ from tunetab.formats.settings import Settings
 from tunetab.models.lora import initial_lora
 from tunetab.models.model import Model
 from tunetab.training.packing import Sample
-from tunetab.training.trainer import Precision, Trainer
+from tunetab.training.sections import Precision
+from tunetab.training.trainer import Trainer
 
 # These updates let the driver finish compiling and the submissions find their size.
 _WARM_UP = 3

@@ -15,8 +15,9 @@ from tunetab.text.report import list_notes
 from tunetab.text.rows import Data
 from tunetab.text.validation import without_overlap
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import DatasetSettings, Process
+from tunetab.training.job import Process
 from tunetab.training.run_data import OnRows, read_run_data
+from tunetab.training.sections import DatasetSettings
 from tunetab.training.state import RunState
 
 

@@ -19,7 +19,8 @@ from tunetab.tab.run_store import StoredRun
 from tunetab.tab.shell import Shell
 from tunetab.tab.view import View
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import Job, ModelSettings, Process
+from tunetab.training.job import Job, Process
+from tunetab.training.sections import ModelSettings
 
 
 class ImportAdapter(Command):

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from tunetab.errors import TunetabError
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.manifest import Manifest, read_manifest
+from tunetab.formats.settings import with_settings
 from tunetab.tab.areas import Area
 from tunetab.tab.host import Change, StorageError
 from tunetab.tab.run_database import CHECKPOINTS, INPUTS, JOB, MANIFEST, PROGRESS, RECORDS, RunStore
 from tunetab.tab.run_record import RunRecord
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import Job, Process, read_job, with_settings
+from tunetab.training.job import Job, Process, read_job
 from tunetab.training.saves import load_newest
 from tunetab.training.state import RunState
 

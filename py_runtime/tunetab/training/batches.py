@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tunetab.training.job import TrainSettings
 from tunetab.training.packing import Unit
+from tunetab.training.sections import TrainSettings
 
 # Independent random streams under one seed. 1 is the validation split's.
 _MAIN_STREAM, _REPLAY_STREAM = 0, 2

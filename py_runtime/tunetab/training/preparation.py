@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from tunetab.errors import TunetabError
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import LoraWeights
+from tunetab.formats.settings import with_settings
 from tunetab.models.config import ModelConfig
 from tunetab.text.chat import ChatFormat
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import AverageSettings, Process, TrainSettings, with_settings
+from tunetab.training.job import Process
 from tunetab.training.objectives import Objective
 from tunetab.training.objectives.create import Consent, OpenTeacher, create_objective
 from tunetab.training.packing import Unit
@@ -18,6 +19,7 @@ from tunetab.training.run_data import DataCache, OnRows, RunData, read_run_data
 from tunetab.training.sampling import SamplePlan, plan_samples
 from tunetab.training.saves import CheckpointStore, load_newest
 from tunetab.training.schedule import Schedule
+from tunetab.training.sections import AverageSettings, TrainSettings
 from tunetab.training.starting_weights import resumed_weights, starting_weights
 from tunetab.training.state import RunState, read_state
 

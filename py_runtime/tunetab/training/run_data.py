@@ -17,8 +17,8 @@ from tunetab.text.rows import Data
 from tunetab.text.validation import split_validation, without_overlap
 from tunetab.training.batches import Batches, Item, count_steps
 from tunetab.training.inputs import RunInputs, data_paths
-from tunetab.training.job import DatasetSettings, TrainSettings
 from tunetab.training.packing import Pair, Sample, Unit
+from tunetab.training.sections import DatasetSettings, TrainSettings
 
 # Gets a file's name, the rows done and all its rows.
 OnRows = Callable[[str, int, int], object]

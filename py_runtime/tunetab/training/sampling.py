@@ -18,8 +18,8 @@ from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
 from tunetab.text.chat import ChatFormat
 from tunetab.training.events import SampleAnswer
-from tunetab.training.job import SampleSettings
 from tunetab.training.run_data import RunData
+from tunetab.training.sections import SampleSettings
 
 # Each costs a cache, in memory that training could have used.
 _MOST_SEQUENCES = 4

@@ -9,7 +9,7 @@ from tunetab.errors import TunetabError
 from tunetab.formats.checkpoint import Checkpoint, DamagedCheckpointError
 from tunetab.formats.peft import LoraWeights
 from tunetab.training.events import Saved, Warned
-from tunetab.training.job import SaveSettings
+from tunetab.training.sections import SaveSettings
 from tunetab.training.state import RunState
 
 

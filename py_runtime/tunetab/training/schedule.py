@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tunetab.training.job import SampleSettings, TrainSettings
+from tunetab.training.sections import SampleSettings, TrainSettings
 
 _VALIDATIONS, _SAMPLINGS = 10, 4
 # Examples trained between two validations, for each that is held out. An example costs under half

@@ -7,13 +7,14 @@ from tunetab.formats.peft import LoraWeights
 from tunetab.models.model import Model
 from tunetab.training.batches import Item
 from tunetab.training.events import Stepped, StepRecord
-from tunetab.training.job import NetworkSettings, OptimizerSettings, Process, TrainSettings
+from tunetab.training.job import Process
 from tunetab.training.objectives.builtin import SupervisedFineTuning
 from tunetab.training.optimizer import AdamW
 from tunetab.training.packing import Sample
 from tunetab.training.preparation import prepare_from_data
 from tunetab.training.run import TrainingRun
 from tunetab.training.run_data import RunData
+from tunetab.training.sections import NetworkSettings, OptimizerSettings, TrainSettings
 
 
 @dataclass(frozen=True, kw_only=True)

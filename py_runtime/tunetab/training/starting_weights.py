@@ -6,8 +6,9 @@ from tunetab.errors import TunetabError
 from tunetab.formats.peft import LoraWeights, layer_and_module
 from tunetab.models.config import ModelConfig
 from tunetab.models.lora import check_lora, initial_lora
-from tunetab.training.job import DEFAULT_ALPHA, DEFAULT_RANK, NetworkSettings, Process
+from tunetab.training.job import Process
 from tunetab.training.resume import cannot_resume
+from tunetab.training.sections import DEFAULT_ALPHA, DEFAULT_RANK, NetworkSettings
 
 
 def starting_weights(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -24,8 +24,8 @@ from tunetab.training.objectives.traced import own_inputs
 from tunetab.training.optimizer import MAX_TOTALS, AdamW, average_rate
 from tunetab.training.packing import PackedBatch, Sample, Unit, pack
 from tunetab.training.planning import Planner, TrainingPlan
+from tunetab.training.sections import Precision
 
-Precision = Literal["f32", "f16"]
 Shapes = dict[str, tuple[int, ...]]
 
 

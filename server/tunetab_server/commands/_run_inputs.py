@@ -10,9 +10,10 @@ from typing import Self
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
+from tunetab.formats.settings import with_settings
 from tunetab.text.files import SUFFIXES
 from tunetab.training.inputs import RunInputs, data_paths
-from tunetab.training.job import Job, JobConfig, Process, read_job, with_settings
+from tunetab.training.job import Job, JobConfig, Process, read_job
 from tunetab.training.objectives.create import BUILT_IN
 from tunetab_server.commands import _inputs as inputs
 from tunetab_server.commands._data_files import DATA_HELP, read_data

@@ -20,10 +20,11 @@ from tunetab.text.chat import ChatFormat
 from tunetab.text.report import count_of
 from tunetab.training.events import Finished, Sampled, Started, Stepped, Validated, Warned
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import Job, Process, SaveSettings
+from tunetab.training.job import Job, Process
 from tunetab.training.objectives.settings import TeacherSettings
 from tunetab.training.preparation import PreparedRun, prepare_run
 from tunetab.training.run import TrainingRun
+from tunetab.training.sections import SaveSettings
 from tunetab_server.commands._inputs import loaded_model, open_with_weights, open_without_weights
 from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.commands._run_inputs import RowProgress, anchored, read_run_inputs

@@ -5,11 +5,12 @@ import asyncio
 
 import msgspec
 
+from tunetab.formats.settings import with_settings
 from tunetab.text.chat import ChatFormat
 from tunetab.text.example import Example
 from tunetab.text.report import count_of
 from tunetab.training.inputs import RunInputs
-from tunetab.training.job import Job, Process, with_settings
+from tunetab.training.job import Job, Process
 from tunetab.training.run_data import RunData, read_run_data
 from tunetab_server.commands import _inputs as inputs
 from tunetab_server.commands._data_files import DATA_HELP

@@ -12,8 +12,9 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from tunetab.errors import TunetabError
+from tunetab.formats.settings import with_settings
 from tunetab.text.report import count_of
-from tunetab.training.job import Job, with_settings
+from tunetab.training.job import Job
 from tunetab.training.queue import Entry, JobQueue
 from tunetab_server.commands._run_folder import RunFolder, write_atomically
 from tunetab_server.commands._run_inputs import (

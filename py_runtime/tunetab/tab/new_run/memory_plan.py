@@ -19,10 +19,11 @@ from tunetab.tab.engine import Engine
 from tunetab.tab.events import PlannedMemory
 from tunetab.tab.form import in_form_words
 from tunetab.tab.variants import Variant
-from tunetab.training.job import DEFAULT_ALPHA, DEFAULT_RANK, NetworkSettings, Process
+from tunetab.training.job import Process
 from tunetab.training.objectives import Objective
 from tunetab.training.planning import Planner
 from tunetab.training.run_data import RunData
+from tunetab.training.sections import DEFAULT_ALPHA, DEFAULT_RANK, NetworkSettings
 
 # A plan holds up the worker while it is traced, so commands get a turn before each.
 _PAUSE_SECONDS = 0.25

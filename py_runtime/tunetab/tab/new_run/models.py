@@ -23,7 +23,7 @@ from tunetab.tab.new_run.messages import (
 from tunetab.tab.shell import Shell
 from tunetab.tab.variants import QUANTIZE, Variant
 from tunetab.text.chat import ChatFormat
-from tunetab.training.job import ModelSettings
+from tunetab.training.sections import ModelSettings
 
 _QUANTIZE = "model.quantize"
 

@@ -17,12 +17,12 @@ from tunetab.tab.new_run.memory_plan import Demand, plan_memory
 from tunetab.tab.new_run.messages import Plan, RunSize, Settings
 from tunetab.tab.new_run.models import ModelPicker
 from tunetab.tab.shell import Shell
-from tunetab.training.job import DEFAULT_ALPHA, DEFAULT_RANK
 from tunetab.training.objectives import Objective
 from tunetab.training.objectives.create import create_objective
 from tunetab.training.objectives.settings import PARAMETERS, ObjectiveSettings, TeacherSettings
 from tunetab.training.preparation import idle_settings
 from tunetab.training.run_data import RunData
+from tunetab.training.sections import DEFAULT_ALPHA, DEFAULT_RANK
 
 
 class Review:
