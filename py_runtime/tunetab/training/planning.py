@@ -54,6 +54,7 @@ class Planner:
         dropout: float = 0.0,
         averaging: bool = False,
     ) -> None:
+        self.model = model
         self.adapter = Adapter(model, weights)
         self.average = Adapter(model, weights) if averaging else None
         self.dropout = dropout
@@ -69,7 +70,7 @@ class Planner:
         self.allocations = [self.state.memory, *(adapter.memory for adapter in adapters)]
 
     def _tracing(self) -> AbstractContextManager[Trace]:
-        return tracing(self.decoder.model.device.adapter, half_products=self.half_products)
+        return tracing(self.model.device.adapter, half_products=self.half_products)
 
     def trace_loss(self, rows: int) -> Trace:
         """Of the run's result: with no dropout, and with the EMA if there is one."""
@@ -125,7 +126,7 @@ class Planner:
 
         Raises OutOfMemoryError when there are no more.
         """
-        adapter, layers = self.decoder.model.device.adapter, self.decoder.model.config.layers
+        adapter, layers = self.model.device.adapter, self.model.config.layers
         budget = _likely_memory(adapter) if memory_limit is None else memory_limit
         choices = _choices(max_length, max_batch_tokens, recompute)
         keeping_all: dict[int, int] = {}

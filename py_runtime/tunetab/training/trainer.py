@@ -11,18 +11,17 @@ from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import LoraWeights, Pairs, write_peft
 from tunetab.graph.allocation import read_tensor, write_tensor
-from tunetab.graph.program import Inputs, Program, Variables
+from tunetab.graph.program import Program
 from tunetab.graph.trace import tracing
 from tunetab.models.layout import Ids
-from tunetab.models.lora import Adapter, check_lora
+from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
 from tunetab.ops.adamw import clip_and_update, update_average
-from tunetab.training.dropout import dropout_keys
-from tunetab.training.objectives.base import Objective, check_units, finite_metrics
-from tunetab.training.objectives.levels import level_inputs
-from tunetab.training.objectives.traced import own_inputs
+from tunetab.training.checkpointing import read_checkpoint, write_checkpoint
+from tunetab.training.feeds import Feed, feeds
+from tunetab.training.objectives.base import Objective, finite_metrics
 from tunetab.training.optimizer import MAX_TOTALS, AdamW, average_rate
-from tunetab.training.packing import PackedBatch, Sample, Unit, pack
+from tunetab.training.packing import PackedBatch, Sample, Unit
 from tunetab.training.planning import Planner, TrainingPlan
 from tunetab.training.sections import Precision
 
@@ -263,33 +262,10 @@ class Trainer:
 
     def prepare(
         self, batches: Sequence[Sequence[Unit]], strengths: Sequence[float] | None = None
-    ) -> list[tuple[PackedBatch, Inputs, Variables]]:
-        """Each micro-batch of an update, with what a run of `micro_batch` takes for it."""
-        check_units(self.objective, (unit for batch in batches for unit in batch))
-        packed, scales = [], []
-        for units, strength in zip(batches, strengths or [1.0] * len(batches), strict=True):
-            parts = pack(units, self.plan.rows, self.model.config)
-            packed += parts
-            scales += [strength * self.adapter.scale] * len(parts)
-        if not any(batch.supervised for batch in packed):
-            raise TunetabError("No token of the batch carries loss.")
-        if self.objective.takes_pairs and not all(batch.counts.all() for batch in packed):
-            raise TunetabError("One answer of a pair has no token that carries loss.")
-        runs: list[tuple[PackedBatch, Inputs, Variables]] = []
-        for batch, levels, scale in zip(packed, level_inputs(packed), scales, strict=True):
-            if teacher := self._planner.teacher:
-                teacher.config.check_token_ids(np.append(batch.inputs["tokens"], batch.targets))
-            given = self.objective.prepare_batch(batch, packed)
-            own = own_inputs(self.plan.memory.trace, given, batch.variables)
-            inputs = {**batch.inputs, **levels, **self._dropout(batch), **own}
-            runs.append((batch, inputs, {**batch.variables, "adapter_scale": scale}))
-        return runs
-
-    def _dropout(self, batch: PackedBatch) -> Inputs:
-        if not self._planner.dropout:
-            return {}
+    ) -> list[Feed]:
+        """What each run of `micro_batch` takes in the next update."""
         step = self.step_count + 1
-        return {"dropout_keys": dropout_keys(batch.samples, seed=self._seed, step=step)}
+        return feeds(self._planner, self.plan, batches, strengths, seed=self._seed, step=step)
 
     def _queue(
         self,
@@ -298,11 +274,11 @@ class Trainer:
         strengths: Sequence[float] | None = None,
     ) -> list[PackedBatch]:
         # All are prepared before any runs, so that a bad sample leaves no partial gradient.
-        runs = self.prepare(batches, strengths)
+        prepared = self.prepare(batches, strengths)
         write_tensor(self.device, self._state.totals, np.zeros(MAX_TOTALS))
-        for _, inputs, variables in runs:
-            program.run(inputs, variables)
-        return [batch for batch, _, _ in runs]
+        for feed in prepared:
+            program.run(feed.inputs, feed.variables)
+        return [feed.batch for feed in prepared]
 
     def _halted(self, step: int, failures_at_submission: int) -> TunetabError:
         if failures_at_submission == self._failures:
@@ -348,40 +324,11 @@ class Trainer:
 
     async def create_checkpoint(self) -> Checkpoint:
         """Await every submitted update first, and submit none until this returns."""
-        return Checkpoint(
-            base_model=self.model.name,
-            base_fingerprint=self.model.fingerprint,
-            base_nested=self.model.nested,
-            step=self.step_count,
-            adapter=await self.adapter.read(),
-            first_moments=await self.adapter.read_banks(self._state.first_moments),
-            second_moments=await self.adapter.read_banks(self._state.second_moments),
-            average=(await self._average.read()).pairs if self._average else None,
-        )
+        return await read_checkpoint(self._planner, step=self.step_count)
 
     def restore_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Changes nothing unless the base model, the targets, the rank and the scale all match."""
-        saved, adapter = checkpoint.adapter, self.adapter
-        if checkpoint.base_fingerprint != self.model.fingerprint:
-            raise TunetabError(
-                f"The checkpoint was trained on {checkpoint.base_model}, whose weights are not "
-                f"those of the loaded {self.model.name}."
-            )
-        for path in sorted(saved.pairs.keys() ^ adapter.paths):
-            owner = "the checkpoint" if path in saved.pairs else "this trainer"
-            raise TunetabError(f"The checkpoint has other targets: only {owner} trains {path}.")
-        for name in ("rank", "alpha", "rslora"):
-            if getattr(saved, name) != getattr(adapter, name):
-                raise TunetabError(
-                    f"The checkpoint has {name} {getattr(saved, name)}, and this trainer has "
-                    f"{getattr(adapter, name)}."
-                )
-        check_lora(self.model.config, saved)
-        adapter.write(saved.pairs)
-        if self._average:
-            self._average.write(checkpoint.result.pairs)
-        adapter.write_banks(self._state.first_moments, checkpoint.first_moments)
-        adapter.write_banks(self._state.second_moments, checkpoint.second_moments)
+        write_checkpoint(self._planner, checkpoint)
         self.step_count = checkpoint.step
 
     async def export_adapter(self) -> dict[str, bytes]:
