@@ -1,11 +1,8 @@
 """Typed settings that users write, in files or as KEY=VALUE, with errors that name the key."""
 
 import difflib
-import json
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import cache, partial
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
@@ -13,24 +10,17 @@ import msgspec
 from msgspec import inspect
 
 from tunetab.errors import TunetabError
+from tunetab.formats.unquoted import (
+    Unquoted,
+    read_scalar_or_json,
+    read_unquoted,
+    without_words,
+)
 
-_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_OTHER_SPELLINGS = {
-    "float32": "f32",
-    "fp32": "f32",
-    "float16": "f16",
-    "fp16": "f16",
-    "bfloat16": "bf16",
-}
 _MOST_FAULTS = 40
-_GROUPED_DIGITS = re.compile(r"\d{1,3}\.\d{3}")
 
 # A name or a path. In double quotes, the backslashes of C:\new\train.csv make control characters.
 Label = Annotated[str, msgspec.Meta(min_length=1, pattern=r"\A[^\x00-\x1f\x7f]*\Z")]
-
-
-class Unquoted(str):
-    """Text that is read by the type of its setting, as on a command line."""
 
 
 def about(title: str, description: str) -> msgspec.Meta:
@@ -74,7 +64,7 @@ def _read_value(section: type[Settings], key: str, value: object, path: str) -> 
         raise TunetabError(f"{where} cannot be {value!r}: {reason}.")
     inner = _inner_section(annotation)
     if inner is None:
-        typed = _read_unquoted(value, _info(annotation), where)
+        typed = read_unquoted(value, _info(annotation), where)
         return _convert(typed, annotation, where, strict=False)
     if not _is_list(annotation):
         return read_settings(inner, value, path=where)
@@ -150,7 +140,7 @@ def _assign(section: type[Settings], tree: Any, key: str, value: object, path: s
     if not rest:
         tree[name] = Unquoted(value) if isinstance(value, str) else value
         if inner is not None:  # a whole section, into which a later change may reach
-            whole = _read_scalar_or_json(value) if isinstance(value, str) else value
+            whole = read_scalar_or_json(value) if isinstance(value, str) else value
             checked = read_settings(section, {name: whole}, path=path)
             tree[name] = msgspec.to_builtins(getattr(checked, name))
     elif inner is None:
@@ -165,59 +155,6 @@ def _assign(section: type[Settings], tree: Any, key: str, value: object, path: s
         if not index.isdecimal() or int(index) >= len(items):
             raise TunetabError(f"{_join(path, name)} has no item {index!r}; the first is [0].")
         _assign(inner, items[int(index)], rest, value, f"{_join(path, name)}[{index}]")
-
-
-def _read_unquoted(value: object, info: inspect.Type, key: str) -> object:
-    members = info.types if isinstance(info, inspect.UnionType) else (info,)
-    first = _plain(members[0])
-    if isinstance(value, list | tuple):
-        item = _plain(getattr(first, "item_type", inspect.AnyType()))
-        return [_read_unquoted(each, item, key) for each in value]
-    if isinstance(value, Mapping):
-        item = _plain(getattr(first, "value_type", inspect.AnyType()))
-        return {name: _read_unquoted(each, item, key) for name, each in value.items()}
-    if value is None and isinstance(info, inspect.VarTupleType):  # a heading with no items
-        return []
-    if value is None and info == inspect.StrType():  # text that may be empty
-        return ""
-    if not isinstance(value, str):
-        return value
-    if isinstance(first, inspect.LiteralType):
-        spelt = _OTHER_SPELLINGS.get(word := value.strip().lower(), word)
-        if spelt in first.values:
-            return spelt
-    if not isinstance(value, Unquoted):
-        return value
-    if isinstance(info, inspect.UnionType) and info.includes_none:
-        # Where text is a value too, "none" may mean something else, as quantize=none does.
-        takes_text = any(isinstance(member, inspect.StrType) for member in members)
-        if value.lower() in (["null"] if takes_text else ["null", "none"]):
-            return None
-    if isinstance(first, inspect.StrType):
-        return str(value)
-    if isinstance(first, inspect.VarTupleType | inspect.TupleType):
-        return _read_list(str(value), first, key)
-    if isinstance(first, inspect.IntType) and _GROUPED_DIGITS.fullmatch(value):
-        raise TunetabError(f"{key} cannot be {value}: write a whole number without a separator.")
-    return _read_scalar_or_json(value)
-
-
-def _read_list(text: str, info: inspect.Type, key: str) -> object:
-    if isinstance(listed := _read_scalar_or_json(text), list):
-        return listed
-    # Free text, such as a stop string, may itself hold commas and brackets.
-    if isinstance(info, inspect.VarTupleType) and info.item_type == inspect.StrType(min_length=1):
-        return [str(text)]
-    items = [Unquoted(item.strip(" '\"")) for item in text.strip("[]()").split(",")]
-    return _read_unquoted(items, info, key)
-
-
-def _read_scalar_or_json(text: str) -> object:
-    """What is neither stays text, for `_convert` to accept or to name in its error."""
-    for read in (int, float, json.loads):
-        with suppress(ValueError):
-            return read(text)
-    return _TRUTH.get(text.lower(), str(text))
 
 
 def _convert(value: object, annotation: Any, key: str, *, strict: bool) -> Any:
@@ -290,12 +227,7 @@ def _is_list(annotation: Any) -> bool:
 
 @cache
 def _info(annotation: Any) -> inspect.Type:
-    return _plain(inspect.type_info(annotation))
-
-
-def _plain(info: inspect.Type) -> inspect.Type:
-    """Without its title and description."""
-    return info.type if isinstance(info, inspect.Metadata) else info
+    return without_words(inspect.type_info(annotation))
 
 
 def _join(path: str, key: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from tunetab.errors import TunetabError
-from tunetab.formats.settings import Unquoted
+from tunetab.formats.unquoted import Unquoted
 
 MAX_VALUES = 100_000
 
