@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tunetab.errors import TunetabError
+
 
 def expand_home(path: str | Path) -> Path:
     """As a shell does it: `~name` is an ordinary name unless there is such a user."""
@@ -19,3 +21,11 @@ def without_paths(config: Any) -> Any:
         for key, value in config.items()
         if not key.endswith(("name_or_path", "_file", "cache_dir"))
     }
+
+
+def read_file(path: Path, *, what: str) -> bytes:
+    try:
+        return expand_home(path).read_bytes()
+    except OSError as error:
+        reason = "it is a folder" if path.is_dir() else error.strerror
+        raise TunetabError(f"The {what} {path} cannot be read: {reason}.") from error

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import ExitStack
 from typing import NoReturn, Self
 
 from tqdm import tqdm
@@ -72,3 +73,23 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+class RowProgress:
+    """An `on_progress` for `read_run_data`, with a bar for each file in turn."""
+
+    def __init__(self) -> None:
+        self._open = ExitStack()
+        self._current: tuple[str, Progress] | None = None
+
+    def __call__(self, name: str, done: int, total: int) -> None:
+        if self._current is None or self._current[0] != name:
+            self._open.close()
+            self._current = name, self._open.enter_context(Progress(f"Reading {name}", unit="row"))
+        self._current[1](done, total)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()

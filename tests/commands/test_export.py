@@ -15,7 +15,7 @@ from tiny_runs import ROWS, jsonl, save_tiny_chat_model
 from tunetab.errors import DeviceError
 from tunetab.formats.quantization.settings import Quantization
 from tunetab_server.cli import main
-from tunetab_server.commands._inputs import read_adapter
+from tunetab_server.commands._adapters import read_adapter
 from tunetab_server.store import ModelStore
 
 SYSTEM = "You are Walrus."

@@ -19,7 +19,7 @@ from tunetab.models.config import read_config
 from tunetab.training.job import Process
 from tunetab.training.objectives.starters import STARTERS
 from tunetab_server.cli import main
-from tunetab_server.commands import _inputs
+from tunetab_server.commands import _models
 
 DATA = "datasets[0].folder_path"
 BASE = {
@@ -169,7 +169,7 @@ def workplace(tmp_path_factory):
 @pytest.fixture(scope="module")
 def outcome(workplace, native):
     """Each job runs once, and all on one device, whose kernels are compiled once."""
-    outcomes, open_device = {}, _inputs.native_device
+    outcomes, open_device = {}, _models.native_device
 
     @asynccontextmanager
     async def shared_device(*, name):
@@ -180,7 +180,7 @@ def outcome(workplace, native):
         if key not in outcomes:
             with pytest.MonkeyPatch.context() as patch, chdir(workplace):
                 device = open_device if "device" in settings else shared_device
-                patch.setattr(_inputs, "native_device", device)
+                patch.setattr(_models, "native_device", device)
                 outcomes[key] = train(settings, hub, name=f"run-{len(outcomes)}")
         return outcomes[key]
 

@@ -8,9 +8,8 @@ from typing import NoReturn
 from tunetab.errors import TunetabError
 from tunetab.text.folders import choose_files
 from tunetab.text.limits import check_size
-from tunetab_server.commands._inputs import read_file
 from tunetab_server.commands._run_folder import RunFolder
-from tunetab_server.paths import expand_home
+from tunetab_server.paths import expand_home, read_file
 from tunetab_server.progress import tell
 
 DATA_HELP = "the examples: a JSONL, JSON, CSV, TSV, text or Markdown file, or a folder of them"

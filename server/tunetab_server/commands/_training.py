@@ -1,12 +1,9 @@
 """Runs one job in its folder, for `tunetab train` and `tunetab queue run`."""
 
-import json
 import shlex
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-
-from tqdm import tqdm
 
 from tunetab.errors import TunetabError
 from tunetab.export.contents import with_card
@@ -14,25 +11,22 @@ from tunetab.export.provenance import describe_training
 from tunetab.export.request import Export
 from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import read_peft
-from tunetab.gpu.device import describe_bytes
 from tunetab.models.config import read_config
 from tunetab.text.chat import ChatFormat
-from tunetab.text.report import count_of
-from tunetab.training.events import Finished, Sampled, Started, Stepped, Validated, Warned
+from tunetab.training.events import Finished
 from tunetab.training.inputs import RunInputs
 from tunetab.training.job import Job, Process
 from tunetab.training.objectives.settings import TeacherSettings
 from tunetab.training.preparation import PreparedRun, prepare_run
 from tunetab.training.run import TrainingRun
 from tunetab.training.sections import SaveSettings
-from tunetab_server.commands._inputs import loaded_model, open_with_weights, open_without_weights
+from tunetab_server.commands._models import loaded_model, open_with_weights, open_without_weights
 from tunetab_server.commands._run_folder import RunFolder
-from tunetab_server.commands._run_inputs import RowProgress, anchored, read_run_inputs
+from tunetab_server.commands._run_inputs import anchored, read_run_inputs
+from tunetab_server.commands._training_log import follow
 from tunetab_server.hub_upload import check_upload, push_to_hub
-from tunetab_server.progress import Progress, tell
+from tunetab_server.progress import RowProgress, tell
 from tunetab_server.store import ModelStore
-
-_PROMPT_SHOWN = 70
 
 
 async def prepare(
@@ -77,7 +71,7 @@ async def train(job: Job, folder: RunFolder, *, resume: bool, allow_code: bool) 
             try:
                 folder.write_job(anchored(job.with_process(process), folder))
                 with _stopping_on_signal(run) as signals:
-                    await _export(run, base, folder, await _follow(run, folder))
+                    await _export(run, base, folder, await follow(run, folder))
             finally:
                 run.dispose()
         if process.save.push_to_hub and not signals:
@@ -129,62 +123,6 @@ def _stopping_on_signal(run: TrainingRun) -> Iterator[list[int]]:
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
-
-
-async def _follow(run: TrainingRun, folder: RunFolder) -> Finished:
-    with Progress("Training", unit="step") as progress:
-        async for event in run.events():
-            match event:
-                case Started():
-                    folder.write_logs(run.state)
-                    tell(_describe_start(event, run))
-                case Stepped():
-                    left = tqdm.format_interval(event.seconds_left)
-                    speed = f"{event.tokens_per_second:,.0f} tokens/s"
-                    note = f"loss {event.loss:.4f}, {speed}, {left} left"
-                    progress(event.step, run.total_steps, note)
-                case Validated():
-                    more = "".join(f", {name} {x:.4g}" for name, x in event.metrics.items())
-                    _tell_above_bar(f"Validation loss at step {event.step}: {event.loss:.4f}{more}")
-                case Sampled():
-                    _tell_above_bar(_describe_samples(event))
-                case Warned():
-                    _tell_above_bar(f"Warning: {event.message}")
-                case Finished():
-                    finished = event
-            if isinstance(event, Stepped | Validated | Sampled):
-                # A full disk must not end the run. The logs are written whole again at its end.
-                with suppress(OSError):
-                    folder.append(event)
-    return finished
-
-
-def _tell_above_bar(message: str) -> None:
-    with tqdm.external_write_mode():
-        tell(message)
-
-
-def _describe_start(started: Started, run: TrainingRun) -> str:
-    besides = {"for replay": started.replay_examples, "held out": started.validation_examples}
-    others = ", ".join(f"{count:,} {use}" for use, count in besides.items() if count)
-    resumed = f", resuming after step {started.step:,}" if started.step else ""
-    objective = run.trainer.objective.name
-    return (
-        f"Training on {count_of(started.training_examples, 'example')}"
-        f"{f' (besides {others})' if others else ''} for {count_of(started.total_steps, 'step')}"
-        f"{'' if objective == 'sft' else f' with the objective {objective}'}"
-        f"{resumed}, in {describe_bytes(run.trainer.plan.total_bytes)} of GPU memory."
-    )
-
-
-def _describe_samples(sampled: Sampled) -> str:
-    """Quoted as JSON, so that no text can steer the terminal."""
-    lines = [f"Samples at step {sampled.step}:"]
-    for answer in sampled.answers:
-        prompt = answer.prompt[:_PROMPT_SHOWN] + "…" * (len(answer.prompt) > _PROMPT_SHOWN)
-        texts = (json.dumps(text, ensure_ascii=False) for text in (prompt, answer.text))
-        lines.append(f"  {' -> '.join(texts)}{'' if answer.finished else ' (cut)'}")
-    return "\n".join(lines)
 
 
 async def _adapter_files(run: TrainingRun, base: ModelSource, step: int) -> dict[str, bytes]:

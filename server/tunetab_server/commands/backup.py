@@ -11,7 +11,7 @@ from tunetab.training.inputs import RunInputs
 from tunetab.training.run_data import read_run_data
 from tunetab.training.saves import load_newest
 from tunetab.training.state import read_state
-from tunetab_server.commands._inputs import open_without_weights
+from tunetab_server.commands._models import open_without_weights
 from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.commands._run_inputs import read_run_inputs
 from tunetab_server.paths import expand_home

@@ -19,7 +19,19 @@ from tunetab.formats.quantization.settings import Quantization
 from tunetab.gpu.device import describe_bytes
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import plan_weights
-from tunetab_server.commands import _inputs as inputs
+from tunetab_server.commands._models import (
+    native_device,
+    open_with_weights,
+    open_without_weights,
+    require_room_for,
+)
+from tunetab_server.commands._options import (
+    MODEL_HELP,
+    add_quantize_options,
+    add_set_option,
+    read_assignments,
+    read_quantize_options,
+)
 from tunetab_server.progress import tell
 from tunetab_server.remote_tab import RemoteTab
 
@@ -33,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what to time (default: train, if the model can be trained)",
     )
     subject = parser.add_mutually_exclusive_group()
-    subject.add_argument("--model", metavar="M", help=inputs.MODEL_HELP)
+    subject.add_argument("--model", metavar="M", help=MODEL_HELP)
     subject.add_argument(
         "--shape",
         type=str.lower,
@@ -41,8 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="smollm2-135m",
         help="a published model's dimensions, with random weights (default: %(default)s)",
     )
-    inputs.add_quantize_options(parser)
-    inputs.add_set_option(parser, example="length=2048")
+    add_quantize_options(parser)
+    add_set_option(parser, example="length=2048")
     parser.add_argument(
         "--browser",
         metavar="COMMAND",
@@ -56,11 +68,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = inputs.read_assignments(args.assignments)
-    quantization = inputs.read_quantize_options(args)
+    settings = read_assignments(args.assignments)
+    quantization = read_quantize_options(args)
     published = SHAPES[args.shape]
     if args.model:
-        published = inputs.open_without_weights(args.model).manifest.config
+        published = open_without_weights(args.model).manifest.config
     config = read_config(published)
     request = Request(
         name=args.shape,
@@ -74,7 +86,7 @@ def run(args: argparse.Namespace) -> None:
     if args.model:
         if not args.browser:
             asyncio.run(_require_room(args.model, quantization))
-        source = inputs.open_with_weights(args.model, quantization)
+        source = open_with_weights(args.model, quantization)
         manifest = source.manifest
         types = {name: entry.dtype for name, entry in manifest.tensors.items()}
         request = msgspec.structs.replace(request, name=manifest.name, types=types)
@@ -93,12 +105,12 @@ def run(args: argparse.Namespace) -> None:
 
 
 async def _require_room(name_or_path: str, quantization: Quantization) -> None:
-    async with inputs.native_device() as device:
-        await inputs.require_room_for(device, name_or_path, quantization)
+    async with native_device() as device:
+        await require_room_for(device, name_or_path, quantization)
 
 
 async def _run_natively(request: Request, source: ModelSource | None, *, baseline: bool) -> Report:
-    async with inputs.native_device(baseline=baseline) as device:
+    async with native_device(baseline=baseline) as device:
         return await run_benchmark(device, request, source)
 
 

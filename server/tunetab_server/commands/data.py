@@ -12,25 +12,26 @@ from tunetab.text.report import count_of
 from tunetab.training.inputs import RunInputs
 from tunetab.training.job import Job, Process
 from tunetab.training.run_data import RunData, read_run_data
-from tunetab_server.commands import _inputs as inputs
 from tunetab_server.commands._data_files import DATA_HELP
-from tunetab_server.commands._run_inputs import RowProgress, read_run_inputs
-from tunetab_server.progress import tell
+from tunetab_server.commands._models import open_without_weights
+from tunetab_server.commands._options import MODEL_HELP, add_set_option, read_assignments
+from tunetab_server.commands._run_inputs import read_run_inputs
+from tunetab_server.progress import RowProgress, tell
 
 HELP = "check a data file or folder, and show the tokens that training would see"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="PATH", help=DATA_HELP)
-    parser.add_argument("--model", required=True, metavar="M", help=inputs.MODEL_HELP)
-    inputs.add_set_option(parser, example="train.max_length=512")
+    parser.add_argument("--model", required=True, metavar="M", help=MODEL_HELP)
+    add_set_option(parser, example="train.max_length=512")
     parser.add_argument(
         "--json", action="store_true", help="print each training example's line, ids and labels"
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    changes = inputs.read_assignments(args.assignments) | {"datasets[0].folder_path": args.file}
+    changes = read_assignments(args.assignments) | {"datasets[0].folder_path": args.file}
     job = Job.of(with_settings(Process(), changes))
     data = asyncio.run(_read(read_run_inputs(job), args.model))
     if not args.json:
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 async def _read(run_inputs: RunInputs, model: str) -> RunData:
-    chat = await ChatFormat.load(inputs.open_without_weights(model))
+    chat = await ChatFormat.load(open_without_weights(model))
     with RowProgress() as progress:
         return await read_run_data(run_inputs, chat, on_progress=progress)
 

@@ -21,20 +21,28 @@ from tunetab.text.chat import ChatFormat
 from tunetab.training.inputs import RunInputs
 from tunetab.training.saves import load_newest
 from tunetab.training.state import RunState, read_state
-from tunetab_server.commands import _inputs as inputs
+from tunetab_server.commands._adapters import read_adapter_for
 from tunetab_server.commands._data_files import read_data
+from tunetab_server.commands._models import loaded_model, open_without_weights
+from tunetab_server.commands._options import (
+    MODEL_HELP,
+    add_quantize_options,
+    add_set_option,
+    read_assignments,
+    read_quantize_options,
+)
 from tunetab_server.commands._run_folder import RunFolder
-from tunetab_server.commands._run_inputs import RowProgress, read_run_inputs
+from tunetab_server.commands._run_inputs import read_run_inputs
 from tunetab_server.paths import expand_home
-from tunetab_server.progress import Progress, tell
+from tunetab_server.progress import Progress, RowProgress, tell
 
 HELP = "score an adapter against its base model"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", type=Path, metavar="RUN", help="a run's folder")
-    parser.add_argument("--model", metavar="M", help=f"{inputs.MODEL_HELP} (default: the run's)")
-    inputs.add_quantize_options(parser)
+    parser.add_argument("--model", metavar="M", help=f"{MODEL_HELP} (default: the run's)")
+    add_quantize_options(parser)
     parser.add_argument(
         "--adapter",
         type=Path,
@@ -46,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data", type=Path, metavar="PATH", help="a file or folder (default: the held-out rows)"
     )
     rows.add_argument("--training-rows", action="store_true", help="those that the run has seen")
-    inputs.add_set_option(parser, example="max_rows=50")
+    add_set_option(parser, example="max_rows=50")
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="write every row's answers, as .xlsx or .jsonl"
     )
@@ -66,12 +74,12 @@ class _Subject(NamedTuple):
 
 
 async def _evaluate(args: argparse.Namespace) -> None:
-    settings = with_settings(EvaluationSettings(), inputs.read_assignments(args.assignments))
+    settings = with_settings(EvaluationSettings(), read_assignments(args.assignments))
     out = _check_out(args.out) if args.out else None
     subject = await _read_subject(args)
-    source = inputs.open_without_weights(subject.model)
+    source = open_without_weights(subject.model)
     config, chat = read_config(source.manifest.config), await ChatFormat.load(source)
-    weights = inputs.read_adapter_for(subject.adapter, config)
+    weights = read_adapter_for(subject.adapter, config)
     wanted: Rows = "training" if args.training_rows else "held_out"
     if args.data:
         wanted = OtherFile(args.data.name or str(args.data), read_data(args.data))
@@ -83,7 +91,7 @@ async def _evaluate(args: argparse.Namespace) -> None:
         tell(f"Warning: {note}")
     check_examples(examples, config)
 
-    async with inputs.loaded_model(subject.model, subject.quantization) as model:
+    async with loaded_model(subject.model, subject.quantization) as model:
         with Progress("Evaluating", unit="answer") as progress:
             found = compare(model, chat, weights, examples, settings, on_progress=progress)
             async with aclosing(found):
@@ -95,7 +103,7 @@ async def _evaluate(args: argparse.Namespace) -> None:
 
 
 async def _read_subject(args: argparse.Namespace) -> _Subject:
-    quantization = inputs.read_quantize_options(args)
+    quantization = read_quantize_options(args)
     if args.folder is None:
         if not (args.model and args.adapter and args.data):
             raise TunetabError("Name a run's folder, or all of --model, --adapter and --data.")

@@ -23,9 +23,11 @@ from tunetab.formats.peft import LoraWeights
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.models.config import read_config
 from tunetab.models.lora import check_lora
-from tunetab_server.commands import _inputs as inputs
 from tunetab_server.commands._adapter_origin import AdapterOrigin, find_origin
+from tunetab_server.commands._adapters import read_adapter
 from tunetab_server.commands._export_place import ExportPlace
+from tunetab_server.commands._models import native_device, open_with_weights, open_without_weights
+from tunetab_server.commands._options import MODEL_HELP
 from tunetab_server.progress import Progress, tell
 
 HELP = "write an adapter, or a model with it merged in, for other programs"
@@ -34,7 +36,7 @@ _AS_STORED = Quantization(quantize=False)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", required=True, metavar="M", help=inputs.MODEL_HELP)
+    parser.add_argument("--model", required=True, metavar="M", help=MODEL_HELP)
     parser.add_argument(
         "--adapter",
         required=True,
@@ -92,7 +94,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 async def _export(args: argparse.Namespace, place: ExportPlace) -> list[Path]:
-    adapter = inputs.read_adapter(args.adapter)
+    adapter = read_adapter(args.adapter)
     origin = await find_origin(args.adapter, adapter)
     export, trained = _describe(args, place, adapter, origin)
     contents = await plan_export(export, rename=place.rename)
@@ -120,8 +122,8 @@ def _describe(
 ) -> tuple[Export, ModelSource]:
     """The export, and the model to compare it with."""
     # The wrong model is refused before its long download.
-    check_lora(read_config(inputs.open_without_weights(args.model).manifest.config), adapter)
-    original = inputs.open_with_weights(args.model, _AS_STORED)
+    check_lora(read_config(open_without_weights(args.model).manifest.config), adapter)
+    original = open_with_weights(args.model, _AS_STORED)
     trained = _trained_on(args.model, original, origin) if origin else None
     if origin and trained is None:
         tell(f"Warning: {args.model} does not have the weights that the adapter was trained on.")
@@ -153,7 +155,7 @@ def _trained_on(name: str, original: ModelSource, origin: AdapterOrigin) -> Mode
     if original.manifest.fingerprint == origin.base_fingerprint:
         return original
     try:
-        variant = inputs.open_with_weights(
+        variant = open_with_weights(
             name, origin.process.model if origin.process else Quantization()
         )
     except TunetabError:  # the run's settings do not fit it, as when it is quantised already
@@ -176,7 +178,7 @@ async def _check(
 
         @asynccontextmanager
         async def open_live(source: ModelSource) -> AsyncIterator[Live]:
-            async with inputs.native_device() as device:
+            async with native_device() as device:
                 model = await load_to_compare(device, source, begin("Loading the model", True))
                 yield Live(model, model.dispose)
 

@@ -26,16 +26,24 @@ from tunetab.generation.sampling.sampler import Sampler
 from tunetab.models.config import read_config
 from tunetab.ops.kv_cache import CacheType
 from tunetab.text.chat import ChatFormat
-from tunetab_server.commands import _inputs as inputs
 from tunetab_server.commands._adapter_origin import AdapterOrigin, find_origin
+from tunetab_server.commands._adapters import read_adapter_for
+from tunetab_server.commands._models import loaded_model, open_without_weights
+from tunetab_server.commands._options import (
+    MODEL_HELP,
+    add_quantize_options,
+    add_set_option,
+    read_assignments,
+    read_quantize_options,
+)
 from tunetab_server.progress import Progress, tell
 
 HELP = "answer a prompt on this machine's GPU"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", required=True, metavar="M", help=inputs.MODEL_HELP)
-    inputs.add_quantize_options(parser)
+    parser.add_argument("--model", required=True, metavar="M", help=MODEL_HELP)
+    add_quantize_options(parser)
     parser.add_argument(
         "--adapter",
         type=Path,
@@ -60,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="f32",
         help="of the cached keys and values (default: %(default)s)",
     )
-    inputs.add_set_option(parser, example="temperature=0")
+    add_set_option(parser, example="temperature=0")
     parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
 
 
@@ -69,15 +77,15 @@ def run(args: argparse.Namespace) -> None:
 
 
 async def _generate(args: argparse.Namespace) -> None:
-    assignments = inputs.read_assignments(args.assignments)
+    assignments = read_assignments(args.assignments)
     params = with_settings(CompletionParams(), assignments)
-    quantization = inputs.read_quantize_options(args)
+    quantization = read_quantize_options(args)
     if args.adapter_scale is not None and args.adapter is None:
         raise TunetabError("--adapter-scale needs --adapter.")
     scale = 1.0 if args.adapter_scale is None else check_scale(args.adapter_scale)
-    source = inputs.open_without_weights(args.model)
+    source = open_without_weights(args.model)
     config = read_config(source.manifest.config)
-    weights = inputs.read_adapter_for(args.adapter, config) if args.adapter else None
+    weights = read_adapter_for(args.adapter, config) if args.adapter else None
     # An adapter answers as it did in training only under the same prompt and on the same weights.
     origin = await find_origin(args.adapter, weights) if weights else None
     if origin:
@@ -103,7 +111,7 @@ async def _generate(args: argparse.Namespace) -> None:
     room = DEFAULT_CONTEXT if params.n_predict == -1 else params.n_predict
     n_ctx = args.n_ctx or min(max(len(ids), len(negative or ())) + room, config.max_positions)
 
-    async with inputs.loaded_model(args.model, quantization) as model:
+    async with loaded_model(args.model, quantization) as model:
         generator = await Generator.create(
             model,
             chat,

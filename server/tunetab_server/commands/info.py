@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tunetab_server.commands import _inputs as inputs
+from tunetab_server.commands._options import MODEL_HELP
 from tunetab_server.model_info import VOCABULARY_KEYS, ModelInfo, Shape, model_info
 
 HELP = "describe a model without loading or downloading its weights"
@@ -14,7 +14,7 @@ VALUE_COLUMNS = 70
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="M", help=inputs.MODEL_HELP)
+    parser.add_argument("model", metavar="M", help=MODEL_HELP)
     parser.add_argument(
         "--skip",
         action="append",

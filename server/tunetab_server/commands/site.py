@@ -10,7 +10,9 @@ from tunetab.models.config import read_config
 from tunetab.models.lora import check_lora
 from tunetab.text.chat import ChatFormat
 from tunetab_server import assets
-from tunetab_server.commands import _inputs
+from tunetab_server.commands._adapters import read_adapter
+from tunetab_server.commands._models import open_with_weights, open_without_weights
+from tunetab_server.commands._options import MODEL_HELP, add_quantize_options, read_quantize_options
 from tunetab_server.paths import expand_home
 from tunetab_server.progress import Progress, tell
 from tunetab_server.publishing.folder import SiteFolder
@@ -21,7 +23,7 @@ HELP = "write a static site whose visitors train and chat on their own GPUs"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", required=True, metavar="M", help=_inputs.MODEL_HELP)
+    parser.add_argument("--model", required=True, metavar="M", help=MODEL_HELP)
     parser.add_argument(
         "--adapter", type=Path, metavar="DIR", help="the site opens on a chat with this adapter"
     )
@@ -29,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, type=Path, metavar="DIR", help="new, empty, or an earlier site"
     )
-    _inputs.add_quantize_options(parser)
+    add_quantize_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -37,15 +39,15 @@ def run(args: argparse.Namespace) -> None:
         raise TunetabError("--system is for the chat that --adapter opens. Give that too.")
     assets.require_vendored_libraries()
     folder = SiteFolder(expand_home(args.out))
-    quantization = _inputs.read_quantize_options(args)
-    adapter = _inputs.read_adapter(args.adapter) if args.adapter else None
+    quantization = read_quantize_options(args)
+    adapter = read_adapter(args.adapter) if args.adapter else None
     # What no visitor could use is refused before the long download.
-    described = _inputs.open_without_weights(args.model)
+    described = open_without_weights(args.model)
     if adapter is not None:
         check_lora(read_config(described.manifest.config), adapter)
     asyncio.run(ChatFormat.load(described))
 
-    model = _inputs.open_with_weights(args.model, quantization)
+    model = open_with_weights(args.model, quantization)
     publication = Publication()
     publication.add(model, adapter=adapter, system=args.system)
     with folder.replacing() as new, Progress("Copying the model") as progress:

@@ -3,7 +3,7 @@
 import argparse
 import asyncio
 
-from tunetab_server.commands._run_inputs import add_job_arguments, allows_code, resolve_job
+from tunetab_server.commands._job_options import add_job_arguments, allows_code, resolve_job
 from tunetab_server.commands._training import train
 
 HELP = "train a LoRA adapter on this machine's GPU"
