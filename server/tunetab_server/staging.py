@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from tunetab.errors import TunetabError
+from tunetab_server.disk import take_lock
 
 # A killed process leaves its draft, which the next one with the same destination clears.
 _DRAFT_SUFFIX = ".tunetab-partial"
@@ -56,14 +55,8 @@ def new_folder(path: Path, *, size: int) -> Iterator[Path]:
 @contextmanager
 def _draft(path: Path, size: int) -> Iterator[Path]:
     work = path.with_name(f".{path.name}{_DRAFT_SUFFIX}")
-    lock, draft = FileLock(work / "lock"), work / "files"
-    try:
-        work.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except Timeout as error:
-        raise TunetabError(f"Another tunetab is writing {path}.") from error
-    except OSError as error:
-        raise TunetabError(f"{path} cannot be written: {error.strerror}.") from error
+    lock = take_lock(work / "lock", writing=path, busy=f"Another tunetab is writing {path}.")
+    draft = work / "files"
     try:
         shutil.rmtree(draft, ignore_errors=True)
         if size > (free := shutil.disk_usage(work).free):

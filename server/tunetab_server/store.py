@@ -28,6 +28,7 @@ from tunetab.formats.versions import json_version, require_version
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import WeightPlan, plan_for_manifest, plan_weights
 from tunetab_server.blobs import SHA256, Blobs, StoredModel
+from tunetab_server.disk import write_atomically
 from tunetab_server.importing.importer import import_model, open_tensors
 from tunetab_server.importing.locate import HubOrigin, locate
 from tunetab_server.importing.origin import CONFIG_FILE, Origin
@@ -302,9 +303,4 @@ class ModelStore:
 
 
 def _publish(content: msgspec.Struct, staging: Path, destination: Path) -> None:
-    draft = staging / "draft.json"
-    with draft.open("wb") as file:
-        file.write(msgspec.json.encode(content))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(destination)
+    write_atomically(destination, msgspec.json.encode(content), draft=staging / "draft.json")

@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,6 @@ import yaml
 
 from tiny_runs import ROWS, jsonl, reference_loss, reference_model
 from tunetab.text.dataset import Example
-from tunetab_server.commands import _run_folder
 from tunetab_server.commands._run_folder import RunFolder
 
 QUICK = ["train.lr=1e-2", "train.batch_size=2", "train.lr_scheduler=constant"]
@@ -178,14 +178,14 @@ def test_an_existing_run_is_never_overwritten(train, request):
 
 
 def test_a_full_disk_at_a_checkpoint_still_gives_the_adapter(train, monkeypatch):
-    fsync = _run_folder.os.fsync
+    fsync = os.fsync
 
     def fill_up(descriptor):
         if Path("run/checkpoints/.draft").exists():
             raise OSError(errno.ENOSPC, "No space left on device")
         fsync(descriptor)
 
-    monkeypatch.setattr(_run_folder.os, "fsync", fill_up)
+    monkeypatch.setattr(os, "fsync", fill_up)
     result = train(settings=["train.steps=1"])
     assert "could not be saved" in result.err
     assert (result.status, list(Path("run/checkpoints").iterdir())) == (0, [])

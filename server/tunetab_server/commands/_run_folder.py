@@ -8,38 +8,23 @@ checkpoints/         step-000120.safetensors and so on
 tunetab-job.yaml     every setting, from which --resume starts
 """
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from tunetab.errors import TunetabError
 from tunetab.formats.versions import FormatVersionError
 from tunetab.training.events import Sampled, StepRecord, Validated
 from tunetab.training.job import Job, read_job, write_job
 from tunetab.training.state import RunState
+from tunetab_server.disk import take_lock, write_atomically
 
 _CHECKPOINT_NAME = re.compile(r"step-(\d{6,})\.safetensors")
 
 _Record = StepRecord | Validated | Sampled
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """The draft's name is fixed, so that drafts left by killed runs do not pile up."""
-    path.parent.mkdir(exist_ok=True)
-    draft = path.with_name(".draft")
-    try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class CheckpointFolder:
@@ -114,14 +99,8 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = FileLock(self.path / ".lock")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-        except Timeout as error:
-            raise TunetabError(f"Another tunetab train is writing to {self.path}.") from error
-        except OSError as error:
-            raise TunetabError(f"{self.path} cannot be written: {error.strerror}.") from error
+        busy = f"Another tunetab train is writing to {self.path}."
+        lock = take_lock(self.path / ".lock", writing=self.path, busy=busy)
         try:
             yield
         finally:

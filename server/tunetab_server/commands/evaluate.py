@@ -35,6 +35,7 @@ from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.commands._run_inputs import read_run_inputs
 from tunetab_server.paths import expand_home
 from tunetab_server.progress import Progress, RowProgress, tell
+from tunetab_server.staging import refuse_existing
 
 HELP = "score an adapter against its base model"
 
@@ -129,8 +130,7 @@ def _check_out(path: Path) -> Path:
     out = expand_home(path)
     if out.suffix.lower() not in (".xlsx", ".jsonl"):
         raise TunetabError(f"--out is {path}, and must end in .xlsx or .jsonl.")
-    if out.exists():
-        raise TunetabError(f"{path} already exists. Move it away, or choose another name.")
+    refuse_existing([out])
     if not out.parent.is_dir():
         raise TunetabError(f"{path} cannot be written: there is no folder {out.parent}.")
     return out

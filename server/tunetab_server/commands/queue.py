@@ -17,9 +17,10 @@ from tunetab.text.report import count_of
 from tunetab.training.job import Job
 from tunetab.training.queue import Entry, JobQueue
 from tunetab_server.commands._job_options import add_job_arguments, allows_code, resolve_job
-from tunetab_server.commands._run_folder import RunFolder, write_atomically
+from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.commands._run_inputs import anchored, read_run_inputs
 from tunetab_server.commands._training import prepare, train
+from tunetab_server.disk import write_atomically
 from tunetab_server.paths import expand_home
 from tunetab_server.progress import tell
 from tunetab_server.store import ModelStore
