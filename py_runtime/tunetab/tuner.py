@@ -13,7 +13,7 @@ from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import read_peft
 from tunetab.formats.settings import with_settings
 from tunetab.generation.generator import Generator
-from tunetab.generation.prompts import Messages
+from tunetab.generation.prompts import Messages, first_turn
 from tunetab.generation.reasoning import with_thinking
 from tunetab.gpu.device import Device
 from tunetab.models.model import Model, load_model
@@ -96,8 +96,7 @@ class Tuner:
     async def chat(self, prompt: str | Messages, **params: object) -> str:
         """Text is a user's message, under the rows' system prompt. `params` are `generate`'s."""
         if isinstance(prompt, str):
-            turns = {"system": self._system_prompt, "user": prompt}
-            prompt = [{"role": role, "content": x} for role, x in turns.items() if x is not None]
+            prompt = first_turn(prompt, system=self._system_prompt)
         if self._generator is None:
             adapter = read_peft(self.adapter) if self.adapter else None
             self._generator = await Generator.create(self._model, self._chat, adapter)

@@ -79,6 +79,18 @@ def test_a_runs_adapter_is_prompted_and_loaded_as_it_was_trained(generate, tunet
     assert answer("run/adapter") == expected != answer("run/adapter", "--system", "")
     assert sampled == expected[0]
 
+    def scores(adapter, *flags):
+        rows = ["--data", "data.jsonl", "--set", "answers=false", "--set", "max_rows=1", "--json"]
+        return json.loads(
+            tunetab("evaluate", "--model=model", "--adapter", adapter, *rows, *flags).out
+        )
+
+    assert scores("run/adapter") == scores("apart", "--quantize", "q5_0")
+    published = tunetab("site", "--model", "model", "--adapter", "run/adapter", "--out", "site")
+    (listed,) = json.loads(Path("site/api/models").read_text())
+    assert "q5_0" in listed["original"]["types"].values()
+    assert (listed["demo"]["system"], "--system: 'no'" in published.err) == (None, True)
+
 
 def test_raw_text_goes_to_stdout_and_a_full_context_is_reported(generate, chat_model):
     tokenizer = transformers.AutoTokenizer.from_pretrained(chat_model)

@@ -53,7 +53,7 @@ async def choose_rows(
     own = None
     if run and process.datasets:
         own = await read_run_data(run, chat, on_progress=on_progress)
-        if state and state.data_fingerprints != [x.fingerprint for x in own.datasets.values()]:
+        if state and state.data_fingerprints != own.fingerprints:
             raise TunetabError(
                 f"The run's data ({', '.join(own.datasets)}) or tokenizer has changed since it was "
                 "trained, so which rows it saw is no longer known. Undo that, or name the model, "

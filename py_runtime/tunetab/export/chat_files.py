@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from tunetab.export.request import Export, Prompting
+from tunetab.generation.prompts import first_turn
 from tunetab.text.chat import ChatFormat
 from tunetab.text.chat_settings import read_chat_settings
 
@@ -68,8 +69,7 @@ class ExportedChat:
         return cls(files, source.manifest.config, export.prompting, for_llama_cpp=gguf)
 
     def conversation(self, question: str) -> list[dict[str, str]]:
-        turns = {"system": self.prompting.system_prompt, "user": question}
-        return [{"role": role, "content": text} for role, text in turns.items() if text]
+        return first_turn(question, system=self.prompting.system_prompt)
 
     def prompt_text(self, messages: list[dict[str, str]], template: str | None = None) -> str:
         """What Tunetab prompts with now, or what another template makes of the messages."""

@@ -1,8 +1,8 @@
 """What is to be exported, in which format, and what is known of its training."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import BLOCKS, Manifest, ModelSource
@@ -37,6 +37,12 @@ class Prompting:
 
     system_prompt: str = ""
     thinking: bool | None = None  # the template's enable_thinking; None leaves its own default
+
+    def under(self, system_prompt: str | None) -> Self:
+        """None changes nothing, and a blank one is none."""
+        if system_prompt is None:
+            return self
+        return replace(self, system_prompt=system_prompt if system_prompt.strip() else "")
 
 
 @dataclass(frozen=True, kw_only=True)

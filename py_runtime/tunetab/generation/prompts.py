@@ -13,6 +13,12 @@ Messages = Sequence[Mapping[str, Any]]
 Prompt = str | Sequence[int] | Messages | Mapping[str, Messages]
 
 
+def first_turn(question: str, *, system: str | None) -> list[dict[str, Any]]:
+    """A blank system prompt is none, as in the data."""
+    opening = [{"role": "system", "content": system}] if system and system.strip() else []
+    return [*opening, {"role": "user", "content": question}]
+
+
 def unwrapped(prompt: Prompt) -> str | Sequence[int] | Messages:
     if not isinstance(prompt, Mapping):
         return prompt

@@ -46,10 +46,11 @@ def complete(
     # An opening greeting answers nothing, and chat never asks for one.
     if messages[0].role == "assistant":
         messages = [replace(messages[0], trained=False), *messages[1:]]
-    if default_system and not (system or own or "").strip():
-        rest = messages[1:] if messages[0].role == "system" else messages
-        messages = [Message("system", default_system), *rest]
-    return messages
+    if (system or own or "").strip():
+        return messages
+    # A blank system prompt is none: chat and exports would not repeat it.
+    rest = messages[1:] if messages[0].role == "system" else messages
+    return [Message("system", default_system), *rest] if default_system.strip() else rest
 
 
 def read_row_tools(fields: Mapping[str, Any]) -> list[dict[str, Any]]:

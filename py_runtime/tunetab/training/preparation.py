@@ -98,7 +98,7 @@ async def prepare_from_data(
     schedule = Schedule(settings=process.train, total_steps=data.total_steps, peak=peak)
     state = RunState(
         settings=binding_settings(process, objective),
-        data_fingerprints=[dataset.fingerprint for dataset in data.datasets.values()],
+        data_fingerprints=data.fingerprints,
         initial_fingerprint=adapter_fingerprint(initial) if initial else None,
         total_steps=schedule.total_steps,
         system_prompt=data.system_prompt,

@@ -45,6 +45,10 @@ class RunData:
     def total_steps(self) -> int:
         return count_steps(len(self.main), self.settings)
 
+    @property
+    def fingerprints(self) -> list[str]:
+        return [dataset.fingerprint for dataset in self.datasets.values()]
+
     @cached_property
     def thinking(self) -> bool:
         """Whether most examples end in an answer with reasoning."""

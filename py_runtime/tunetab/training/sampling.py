@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from tunetab.errors import TunetabError
 from tunetab.generation.completion import CompletionParams
 from tunetab.generation.generator import Generator
-from tunetab.generation.prompts import Messages, prompt_ids
+from tunetab.generation.prompts import Messages, first_turn, prompt_ids
 from tunetab.generation.sampling.guidance import negative_ids
 from tunetab.models.config import ModelConfig
 from tunetab.models.lora import Adapter
@@ -90,9 +90,8 @@ def plan_samples(
 def _choose_questions(settings: SampleSettings, data: RunData) -> list[_Question]:
     """Prompts take the form of the data: under its system prompt, or as raw text to continue."""
     is_chat = any(example.conversation for example in data.training)
-    system = [{"role": "system", "content": data.system_prompt}] if data.system_prompt else []
     questions = [
-        _Question([*system, {"role": "user", "content": text}], thinking=data.thinking)
+        _Question(first_turn(text, system=data.system_prompt), thinking=data.thinking)
         if is_chat
         else _Question(text)
         for text in settings.prompts

@@ -64,3 +64,8 @@ def read_state(checkpoint: Checkpoint) -> RunState:
         raise TunetabError(
             f"The checkpoint of step {checkpoint.step} was not saved by a training run ({error})."
         ) from error
+
+
+def find_state(checkpoint: Checkpoint | None) -> RunState | None:
+    """None also for an imported adapter, whose one checkpoint no run has saved."""
+    return read_state(checkpoint) if checkpoint and checkpoint.run else None

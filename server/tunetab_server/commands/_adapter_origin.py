@@ -8,7 +8,9 @@ import numpy as np
 
 from tunetab.errors import TunetabError
 from tunetab.formats.checkpoint import Checkpoint
+from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import CONFIG_FILE, WEIGHTS_FILE, LoraWeights
+from tunetab.formats.quantization.settings import Quantization
 from tunetab.training.job import Process
 from tunetab.training.state import RunState, read_state
 from tunetab_server.commands._run_folder import RunFolder
@@ -57,6 +59,15 @@ async def find_origin(path: Path, adapter: LoraWeights) -> AdapterOrigin | None:
                 return origin
             newest = newest or origin
     return newest
+
+
+def quantization_for(
+    model: ModelSource, asked: Quantization, origin: AdapterOrigin | None
+) -> Quantization:
+    """The run's, unless the user chose one: an adapter has learnt beside that rounding."""
+    if asked.is_default and origin and origin.process and origin.base_model == model.manifest.name:
+        return origin.process.model
+    return asked
 
 
 def _is_same(adapter: LoraWeights, trained: LoraWeights) -> bool:

@@ -10,7 +10,7 @@ from tunetab.text.chat import ChatFormat
 from tunetab.training.inputs import RunInputs
 from tunetab.training.run_data import read_run_data
 from tunetab.training.saves import load_newest
-from tunetab.training.state import read_state
+from tunetab.training.state import find_state
 from tunetab_server.commands._models import open_without_weights
 from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.commands._run_inputs import read_run_inputs
@@ -52,8 +52,7 @@ async def _back_up(folder: RunFolder, about: About, out: Path) -> None:
 async def _require_same_data(folder: RunFolder, inputs: RunInputs) -> None:
     """A run's folder only names its data, which may have been edited since."""
     checkpoint, _ = await load_newest(folder.checkpoints)
-    if checkpoint and checkpoint.run:
+    if state := find_state(checkpoint):
         chat = await ChatFormat.load(open_without_weights(inputs.process.model.name_or_path))
-        datasets = (await read_run_data(inputs, chat)).datasets.values()
-        if [each.fingerprint for each in datasets] != read_state(checkpoint).data_fingerprints:
+        if (await read_run_data(inputs, chat)).fingerprints != state.data_fingerprints:
             raise TunetabError("The data or the tokenizer has changed since the run was trained.")

@@ -20,7 +20,8 @@ from tunetab.models.config import read_config
 from tunetab.text.chat import ChatFormat
 from tunetab.training.inputs import RunInputs
 from tunetab.training.saves import load_newest
-from tunetab.training.state import RunState, read_state
+from tunetab.training.state import RunState, find_state
+from tunetab_server.commands._adapter_origin import find_origin, quantization_for
 from tunetab_server.commands._adapters import read_adapter_for
 from tunetab_server.commands._data_files import read_data
 from tunetab_server.commands._models import loaded_model, open_without_weights
@@ -81,6 +82,10 @@ async def _evaluate(args: argparse.Namespace) -> None:
     source = open_without_weights(subject.model)
     config, chat = read_config(source.manifest.config), await ChatFormat.load(source)
     weights = read_adapter_for(subject.adapter, config)
+    quantization = subject.quantization
+    if subject.run is None:
+        origin = await find_origin(subject.adapter, weights)
+        quantization = quantization_for(source, quantization, origin)
     wanted: Rows = "training" if args.training_rows else "held_out"
     if args.data:
         wanted = OtherFile(args.data.name or str(args.data), read_data(args.data))
@@ -92,7 +97,7 @@ async def _evaluate(args: argparse.Namespace) -> None:
         tell(f"Warning: {note}")
     check_examples(examples, config)
 
-    async with loaded_model(subject.model, subject.quantization) as model:
+    async with loaded_model(subject.model, quantization) as model:
         with Progress("Evaluating", unit="answer") as progress:
             found = compare(model, chat, weights, examples, settings, on_progress=progress)
             async with aclosing(found):
@@ -119,10 +124,10 @@ async def _read_subject(args: argparse.Namespace) -> _Subject:
     checkpoint, _ = await load_newest(folder.checkpoints)
     return _Subject(
         args.model or job.process.model.name_or_path,
-        job.process.model if quantization == Quantization() else quantization,
+        job.process.model if quantization.is_default else quantization,
         args.adapter or folder.adapter,
         read_run_inputs(job, started=True),
-        read_state(checkpoint) if checkpoint else None,
+        find_state(checkpoint),
     )
 
 

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -142,9 +141,7 @@ def _describe(
         adapter=adapter,
         dtype=args.dtype,
         name=place.name,
-        prompting=prompting
-        if args.system is None
-        else replace(prompting, system_prompt=args.system),
+        prompting=prompting.under(args.system),
         trained_on=trained.manifest if trained else None,
         training=training,
     )

@@ -18,7 +18,7 @@ from tunetab.generation.context import check_scale
 from tunetab.generation.diffusion.params import check_params
 from tunetab.generation.generator import Generator
 from tunetab.generation.options import DEFAULT_CONTEXT
-from tunetab.generation.prompts import prompt_ids
+from tunetab.generation.prompts import first_turn, prompt_ids
 from tunetab.generation.reasoning import with_thinking
 from tunetab.generation.sampling.guidance import negative_ids
 from tunetab.generation.sampling.lexicon import Lexicon
@@ -26,7 +26,7 @@ from tunetab.generation.sampling.sampler import Sampler
 from tunetab.models.config import read_config
 from tunetab.ops.kv_cache import CacheType
 from tunetab.text.chat import ChatFormat
-from tunetab_server.commands._adapter_origin import AdapterOrigin, find_origin
+from tunetab_server.commands._adapter_origin import AdapterOrigin, find_origin, quantization_for
 from tunetab_server.commands._adapters import read_adapter_for
 from tunetab_server.commands._models import loaded_model, open_without_weights
 from tunetab_server.commands._options import (
@@ -90,8 +90,7 @@ async def _generate(args: argparse.Namespace) -> None:
     origin = await find_origin(args.adapter, weights) if weights else None
     if origin:
         params = with_settings(params, with_thinking(assignments, trained=origin.state.thinking))
-    if origin and origin.process and origin.base_model == source.manifest.name:
-        quantization = origin.process.model if quantization.is_default else quantization
+    quantization = quantization_for(source, quantization, origin)
     if args.n_ctx is not None and not 0 < args.n_ctx <= config.max_positions:
         raise TunetabError(
             f"--n-ctx is {args.n_ctx}, and this model takes 1 to {config.max_positions}."
@@ -102,8 +101,7 @@ async def _generate(args: argparse.Namespace) -> None:
     prompt = args.prompt
     if not args.raw:
         system = _trained_system_prompt(origin) if args.system is None else args.system
-        opening = [{"role": "system", "content": system}] if system else []
-        prompt = [*opening, {"role": "user", "content": prompt}]
+        prompt = first_turn(prompt, system=system)
     most = args.n_ctx or config.max_positions
     ids = prompt_ids(prompt, chat, config, n_ctx=most, thinking=params.enable_thinking)
     Sampler(params, Lexicon(chat, config.vocab_size), ids)  # refuses a bad grammar or bias now

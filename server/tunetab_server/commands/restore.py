@@ -10,7 +10,7 @@ from tunetab.errors import TunetabError
 from tunetab.export.backup import Backup, read_backup, relocated
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import write_peft
-from tunetab.training.state import read_state
+from tunetab.training.state import find_state
 from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.commands._run_inputs import anchored
 from tunetab_server.paths import expand_home
@@ -64,8 +64,7 @@ async def _write_results(backup: Backup, folder: RunFolder) -> None:
     for step, data in backup.checkpoints.items():
         await folder.checkpoints.save(step, data)
     result = Checkpoint.from_bytes(backup.checkpoints[max(backup.checkpoints)])
-    if result.run:
-        state = read_state(result)
+    if state := find_state(result):
         folder.write_logs(state)
         if state.result_step in backup.checkpoints.keys() - {result.step}:
             result = Checkpoint.from_bytes(backup.checkpoints[state.result_step])

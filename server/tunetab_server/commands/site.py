@@ -10,6 +10,7 @@ from tunetab.models.config import read_config
 from tunetab.models.lora import check_lora
 from tunetab.text.chat import ChatFormat
 from tunetab_server import assets
+from tunetab_server.commands._adapter_origin import find_origin, quantization_for
 from tunetab_server.commands._adapters import read_adapter
 from tunetab_server.commands._models import open_with_weights, open_without_weights
 from tunetab_server.commands._options import MODEL_HELP, add_quantize_options, read_quantize_options
@@ -45,6 +46,13 @@ def run(args: argparse.Namespace) -> None:
     described = open_without_weights(args.model)
     if adapter is not None:
         check_lora(read_config(described.manifest.config), adapter)
+        origin = asyncio.run(find_origin(args.adapter, adapter))
+        quantization = quantization_for(described, quantization, origin)
+        if origin and origin.state.system_prompt and args.system is None:
+            tell(
+                "Warning: the adapter was trained under a system prompt, which is only published "
+                f"if you give it with --system: {origin.state.system_prompt!r:.200}"
+            )
     asyncio.run(ChatFormat.load(described))
 
     model = open_with_weights(args.model, quantization)
