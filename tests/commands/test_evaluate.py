@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import openpyxl
@@ -14,8 +15,11 @@ from tiny_runs import jsonl, reference_greedy, reference_model, save_tiny_chat_m
 from tiny_tokenizer import END_OF_TURN
 from tunetab.evaluation.results import Outcome, Row
 from tunetab.evaluation.tables import write_spreadsheet
+from tunetab.formats.checkpoint import Checkpoint
+from tunetab.training.job import Job, Process
 from tunetab.training.optimizer import AdamW
 from tunetab.training.packing import Sample
+from tunetab_server.commands._run_folder import RunFolder
 
 
 def labelled(tokenizer, question, answer):
@@ -93,6 +97,13 @@ def test_a_run_is_scored_on_rows_that_it_has_not_seen(tunetab, chat_model):
     with Path("data.jsonl").open("ab") as file:
         file.write(jsonl([{"prompt": "new", "completion": "row"}]))
     assert "has changed since it was trained" in evaluate().err
+
+    # As an adapter that the page imported, backed up and `tunetab restore` unpacked.
+    folder = RunFolder(Path("run"))
+    folder.write_job(Job.of(Process(model=folder.read_job().process.model)))
+    newest = folder.checkpoints.file(2)
+    newest.write_bytes(replace(Checkpoint.from_bytes(newest.read_bytes()), run={}).to_bytes())
+    assert json.loads(evaluate("--data", "data.jsonl").out)["rows"] == 8
 
 
 @pytest.mark.parametrize(

@@ -320,6 +320,14 @@ def test_only_a_system_prompt_that_most_rows_share_is_offered_to_chat_and_export
     assert read_dataset(jsonl(own), smollm2_chat, max_length=99).system_prompt is None
 
 
+def test_a_blank_system_message_is_trained_as_chat_would_ask(smollm2_chat):
+    rows = [
+        {"messages": turns(**system, user="a", assistant="B")} for system in ({}, {"system": " "})
+    ]
+    plain, blank = (read_dataset(jsonl([row]), smollm2_chat, max_length=99) for row in rows)
+    assert (ids_of(blank), blank.system_prompt) == (ids_of(plain), None)
+
+
 def test_fingerprint_follows_what_is_trained(bare_chat, smollm2_chat):
     def fingerprint(rows, chat=bare_chat, max_length=99):
         return read_dataset(jsonl(rows), chat, max_length=max_length).fingerprint
