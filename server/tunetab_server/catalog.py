@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
-
-import msgspec
+from typing import Any, NamedTuple
 
 from tunetab.benchmark.shapes import SHAPES
 from tunetab.errors import TunetabError
-from tunetab.formats.demo import Demo
-from tunetab.formats.manifest import WeightType
+from tunetab.formats.listing import Advice, ListedModel, PlannedModel
 from tunetab.formats.quantization.quantize import QUANTIZERS
-from tunetab.formats.quantization.settings import DEFAULT_QUANTIZATION, Quantization
+from tunetab.formats.quantization.settings import AS_STORED, DEFAULT_QUANTIZATION, Quantization
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import WeightPlan, plan_for_manifest, plan_weights
 from tunetab_server.blobs import StoredModel
@@ -20,11 +17,6 @@ from tunetab_server.importing.locate import HubOrigin, is_hub_id
 from tunetab_server.importing.origin import CONFIG_FILE, Origin, read_json
 from tunetab_server.importing.shards import OnProgress
 from tunetab_server.store import ModelStore, model_key
-
-# Given with --model, recommended on a real GPU, or recommended for a quick try.
-Advice = Literal["offered", "gpu", "quick"]
-
-_AS_STORED = Quantization(quantize=False)
 
 
 class Published(NamedTuple):
@@ -42,28 +34,6 @@ DEFAULT_MODELS = {
     "Qwen/Qwen3-0.6B": Published("qwen3-0.6b", 11_000_000),
     "Qwen/Qwen3.5-2B": Published("qwen3.5-2b", 13_000_000),
 }
-
-
-class PlannedModel(msgspec.Struct, kw_only=True):
-    """A model in the types that some settings give, whether or not it is imported."""
-
-    config: dict[str, Any]
-    types: dict[str, WeightType]
-    size: int  # bytes that a tab downloads
-    manifest_url: str | None
-
-
-class ListedModel(msgspec.Struct, kw_only=True):
-    key: str
-    name: str
-    size: int | None  # bytes; an estimate, or unknown, until it is imported
-    imported: bool = False
-    manifest_url: str | None = None
-    advice: Advice | None = None
-    original: PlannedModel | None = None  # as stored, if that is known without reading the origin
-    variant_urls: dict[str, str] = {}  # manifests of the imported variants, by `quantize`
-    fixed: bool = False  # on a site: there is no other format of it, and nothing can be imported
-    demo: Demo | None = None
 
 
 def manifest_url(model: StoredModel) -> str:
@@ -92,10 +62,10 @@ class Catalog:
         return listed
 
     def _describe(self, origin: Origin) -> ListedModel:
-        listed = ListedModel(key=model_key(origin.name), name=origin.name, size=None)
+        listed = ListedModel(key=model_key(origin.name), name=origin.name)
         if published := DEFAULT_MODELS.get(origin.name):
             listed.size = _plan_published(published, DEFAULT_QUANTIZATION).size
-            listed.original = _plan_published(published, _AS_STORED)
+            listed.original = _plan_published(published, AS_STORED)
         # One model's trouble must not hide the others. Importing it tells what is wrong.
         with suppress(TunetabError, OSError):
             if model := self._store.find_current(origin):
@@ -115,7 +85,7 @@ class Catalog:
             default = plan(DEFAULT_QUANTIZATION)
             listed.size, listed.manifest_url = default.size, default.manifest_url
             listed.imported = default.manifest_url is not None
-            listed.original = plan(_AS_STORED)
+            listed.original = plan(AS_STORED)
             for dtype in QUANTIZERS:
                 if url := plan(Quantization(quantize=dtype)).manifest_url:
                     listed.variant_urls[dtype] = url

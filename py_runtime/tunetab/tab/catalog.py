@@ -7,23 +7,14 @@ import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.formats.demo import Demo
+from tunetab.formats.listing import ListedModel, PlannedModel
 from tunetab.formats.manifest import Manifest, read_manifest
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.tab.areas import Area
-from tunetab.tab.events import Advice, ModelChoice, WeightFormat
+from tunetab.tab.events import ModelChoice, WeightFormat
 from tunetab.tab.host import FetchError, Host
 from tunetab.tab.model_cache import ModelCache
-from tunetab.tab.variants import QUANTIZE, Original, Variant, Variants
-
-
-class _Listed(msgspec.Struct):
-    name: str
-    size: int | None = None
-    advice: Advice | None = None
-    original: Original | None = None
-    variant_urls: dict[str, str] = {}
-    fixed: bool = False
-    demo: Demo | None = None
+from tunetab.tab.variants import QUANTIZE, Variant, Variants
 
 
 class _ImportLine(msgspec.Struct):
@@ -49,7 +40,7 @@ class Catalog:
         self._require_room = require_room
         self._host = host
         self._cache = cache
-        self._listed: dict[str, _Listed] = {}
+        self._listed: dict[str, ListedModel] = {}
         self._variants: dict[str, Variants] = {}  # of the models whose config is known
         self._problems: dict[str, str] = {}  # why a listed model's is not
         self._manifests: dict[tuple[str, Quantization], Manifest] = {}
@@ -59,7 +50,7 @@ class Catalog:
 
     async def load(self) -> None:
         try:
-            listed = msgspec.json.decode(await self._get("api/models"), type=list[_Listed])
+            listed = msgspec.json.decode(await self._get("api/models"), type=list[ListedModel])
         except (FetchError, msgspec.DecodeError) as error:
             raise _unreachable("The list of models", error) from error
         self._listed = {model.name: model for model in listed}
@@ -113,7 +104,7 @@ class Catalog:
     async def choices(self, settings: Quantization | None = None) -> list[ModelChoice]:
         return [await self._choice(model, settings) for model in list(self._listed.values())]
 
-    async def _choice(self, model: _Listed, settings: Quantization | None) -> ModelChoice:
+    async def _choice(self, model: ListedModel, settings: Quantization | None) -> ModelChoice:
         try:
             variant, problem = self.variant(model.name, settings), self._problems.get(model.name)
         except TunetabError as error:
@@ -151,11 +142,11 @@ class Catalog:
         request = msgspec.json.encode({"name": name, "quantize": False})
         try:
             answer = await self._host.post("api/plans", request)
-            original = msgspec.json.decode(answer, type=Original)
+            original = msgspec.json.decode(answer, type=PlannedModel)
         except (FetchError, msgspec.DecodeError) as error:
             raise _unreachable(name, error) from error
         self._variants[name] = Variants(original)
-        self._listed.setdefault(name, _Listed(name)).original = original
+        self._listed.setdefault(name, ListedModel(name=name)).original = original
         self._problems.pop(name, None)
         return self._variants[name]
 

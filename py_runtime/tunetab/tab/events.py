@@ -10,9 +10,9 @@ from typing import Literal
 
 from msgspec import Struct, json
 
+from tunetab.formats.listing import Advice
+
 WeightFormat = Literal["stored", "q8_0", "q4_k"]
-# Given with --model, recommended on a real GPU, or recommended for a quick try.
-Advice = Literal["offered", "gpu", "quick"]
 Level = Literal["info", "warning", "error"]
 
 

@@ -16,7 +16,7 @@ from tunetab.export.output import OnProgress, ZipOutput, total_size, write_files
 from tunetab.export.provenance import describe_training, prompting_of, question_of
 from tunetab.export.request import TYPES, Export, Prompting, describe_weights
 from tunetab.formats.manifest import Manifest
-from tunetab.formats.quantization.settings import Quantization
+from tunetab.formats.quantization.settings import AS_STORED
 from tunetab.tab.export_messages import Exported, ExportForm, Offer, StartExport
 from tunetab.tab.host import Host, LockHeldError
 from tunetab.tab.model_cache import CachedSource
@@ -78,7 +78,7 @@ class ExportView(View):
 
     async def _describe(self, stored: StoredRun) -> Offer:
         manifest, process = await stored.manifest(), await stored.process()
-        variant = self.shell.catalog.variant(manifest.name, Quantization(quantize=False))
+        variant = self.shell.catalog.variant(manifest.name, AS_STORED)
         trained = {name: entry.dtype for name, entry in manifest.tensors.items()}
         weights = describe_weights(manifest)
         # Until its model has been looked up, a quantised run may have come from other weights.
@@ -108,7 +108,7 @@ class ExportView(View):
         state = read_state(checkpoint) if checkpoint.run else None
         base = trained = await stored.manifest()
         if command.original_base:
-            base = await shell.catalog.manifest(trained.name, area, Quantization(quantize=False))
+            base = await shell.catalog.manifest(trained.name, area, AS_STORED)
         stem = file_stem(stored.record.name)
         folder = f"{stem}-{_ENDINGS[command.format]}"
         system = (

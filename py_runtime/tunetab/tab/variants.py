@@ -3,25 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
+from tunetab.formats.listing import PlannedModel
 from tunetab.formats.manifest import BLOCKS, Manifest, WeightType
-from tunetab.formats.quantization.settings import Quantization
+from tunetab.formats.quantization.settings import AS_STORED, Quantization
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import WeightPlan, plan_weights
 from tunetab.tab.events import WeightFormat
 
 # Each format as `model.quantize` spells it.
 QUANTIZE: dict[WeightFormat, bool | str] = {"stored": False, "q8_0": "q8_0", "q4_k": "q4_k"}
-
-
-class Original(msgspec.Struct):
-    """The server's plan of a model as stored."""
-
-    config: dict[str, Any]
-    types: dict[str, WeightType]
-    size: int
-    manifest_url: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +25,11 @@ class Variant:
 
 
 class Variants:
-    def __init__(self, original: Original, *, fixed: bool = False) -> None:
+    def __init__(self, original: PlannedModel, *, fixed: bool = False) -> None:
         """`fixed`: there is no server that could make another format."""
         self._original, self._config = original, read_config(original.config)
         stored = original.types
-        as_stored = plan_weights(self._config, Quantization(quantize=False), stored=stored)
+        as_stored = plan_weights(self._config, AS_STORED, stored=stored)
         self._text_size = original.size - as_stored.size
         # A model that is already quantised is never rounded again.
         formats: list[WeightFormat] = ["stored"] if fixed or _packed(stored) else list(QUANTIZE)

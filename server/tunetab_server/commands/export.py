@@ -19,7 +19,7 @@ from tunetab.export.provenance import describe_training, prompting_of, question_
 from tunetab.export.request import TYPES, Export, ExportType, Prompting, choose_type
 from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import LoraWeights
-from tunetab.formats.quantization.settings import Quantization
+from tunetab.formats.quantization.settings import AS_STORED, Quantization
 from tunetab.models.config import read_config
 from tunetab.models.lora import check_lora
 from tunetab_server.commands._adapter_origin import AdapterOrigin, find_origin
@@ -30,8 +30,6 @@ from tunetab_server.commands._options import MODEL_HELP
 from tunetab_server.progress import Progress, tell
 
 HELP = "write an adapter, or a model with it merged in, for other programs"
-
-_AS_STORED = Quantization(quantize=False)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -122,7 +120,7 @@ def _describe(
     """The export, and the model to compare it with."""
     # The wrong model is refused before its long download.
     check_lora(read_config(open_without_weights(args.model).manifest.config), adapter)
-    original = open_with_weights(args.model, _AS_STORED)
+    original = open_with_weights(args.model, AS_STORED)
     trained = _trained_on(args.model, original, origin) if origin else None
     if origin and trained is None:
         tell(f"Warning: {args.model} does not have the weights that the adapter was trained on.")

@@ -8,10 +8,10 @@ import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.formats.demo import RUN_PREFIX, Demo
+from tunetab.formats.listing import ListedModel, PlannedModel
 from tunetab.formats.manifest import Blob, Manifest
 from tunetab.formats.peft import LoraWeights, write_peft
 from tunetab_server.blobs import StoredModel
-from tunetab_server.catalog import ListedModel, PlannedModel
 from tunetab_server.importing.locate import is_hub_id
 from tunetab_server.paths import without_paths
 from tunetab_server.store import model_key

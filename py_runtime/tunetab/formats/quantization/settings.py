@@ -59,3 +59,4 @@ def _read(key: str, value: bool | str | None) -> Choice:
 
 
 DEFAULT_QUANTIZATION = Quantization()
+AS_STORED = Quantization(quantize=False)
