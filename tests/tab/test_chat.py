@@ -14,7 +14,8 @@ from tunetab.tab.chat import messages as sent
 from tunetab.tab.chat.conversation import Answer, Conversation, Turn
 from tunetab.tab.chat.settings import ChatSettings, read_chat_settings
 from tunetab.tab.commands import Cancel
-from tunetab.tab.device import DeleteStoredRun, FreeGpuMemory
+from tunetab.tab.device import FreeGpuMemory
+from tunetab.tab.run_messages import DeleteRun
 from tunetab.tab.subjects import Subject
 
 SHORT = {"n_predict": "3"}
@@ -65,7 +66,7 @@ def test_after_any_change_the_probabilities_are_those_of_a_cold_run_in_peft(
         await change(tab, strength=1)
         check(await ask(tab, "mat", replacing=turns_of(tab)[0].id), step=2, system="no")
 
-        await do(tab, DeleteStoredRun(stored.id))
+        await do(tab, DeleteRun(stored.id))
         assert "has been deleted" in setup_of(tab).obstacle
         await do(tab, FreeGpuMemory())
         assert browser.device.allocated_bytes == allocated

@@ -15,7 +15,9 @@ _SECTIONS = ("objective.", "network.dropout", "train.", "datasets[")
 _LOSS_WINDOW = 10
 
 
-def prompting_of(state: RunState) -> Prompting:
+def prompting_of(state: RunState | None) -> Prompting:
+    if state is None:
+        return Prompting()
     return Prompting(system_prompt=state.system_prompt or "", thinking=state.thinking)
 
 

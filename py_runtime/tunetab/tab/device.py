@@ -27,11 +27,7 @@ class DeleteCachedModel(Command):
     id: str
 
 
-class DeleteStoredRun(Command):
-    id: str
-
-
-DeviceCommand = FreeGpuMemory | DeleteCachedModel | DeleteStoredRun
+DeviceCommand = FreeGpuMemory | DeleteCachedModel
 
 
 class DeviceFacts(Event, kw_only=True):
@@ -108,8 +104,6 @@ class DeviceView(View):
             case DeleteCachedModel(model_id):
                 await shell.cache.delete(model_id)
                 self._measured = None
-            case DeleteStoredRun(run_id):
-                await shell.runs.delete(run_id)
             case _:
                 assert_never(command)
 

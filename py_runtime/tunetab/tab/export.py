@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
@@ -14,7 +14,7 @@ from tunetab.export.comparison import Live
 from tunetab.export.contents import Contents, estimate_size, plan_export
 from tunetab.export.output import OnProgress, ZipOutput, total_size, write_files
 from tunetab.export.provenance import describe_training, prompting_of, question_of
-from tunetab.export.request import TYPES, Export, Prompting, describe_weights
+from tunetab.export.request import TYPES, Export, describe_weights
 from tunetab.formats.manifest import Manifest
 from tunetab.formats.quantization.settings import AS_STORED
 from tunetab.tab.export_messages import Exported, ExportForm, Offer, StartExport
@@ -23,7 +23,7 @@ from tunetab.tab.model_cache import CachedSource
 from tunetab.tab.run_store import StoredRun
 from tunetab.tab.saving import file_stem, save_file
 from tunetab.tab.view import View
-from tunetab.training.state import read_state
+from tunetab.training.state import find_state
 
 _ENDINGS = {"peft": "adapter", "merged": "merged", "gguf": "gguf", "gguf-lora": "gguf-adapter"}
 
@@ -105,16 +105,13 @@ class ExportView(View):
         shell, area = self.shell, self.area
         area.begin("Reading the checkpoint")
         checkpoint, process = await stored.checkpoint(area, step), await stored.process()
-        state = read_state(checkpoint) if checkpoint.run else None
+        state = find_state(checkpoint)
         base = trained = await stored.manifest()
         if command.original_base:
             base = await shell.catalog.manifest(trained.name, area, AS_STORED)
         stem = file_stem(stored.record.name)
         folder = f"{stem}-{_ENDINGS[command.format]}"
-        system = (
-            stored.record.system_prompt if command.system_prompt is None else command.system_prompt
-        )
-        prompting = prompting_of(state) if state else Prompting()
+        prompting = prompting_of(state).under(stored.record.system_prompt)
 
         async def from_source(source: CachedSource) -> None:
             export = Export(
@@ -125,7 +122,7 @@ class ExportView(View):
                 name={"gguf": f"{stem}.gguf", "gguf-lora": f"{stem}-lora.gguf"}.get(
                     command.format, folder
                 ),
-                prompting=replace(prompting, system_prompt=system if system.strip() else ""),
+                prompting=prompting.under(command.system_prompt),
                 trained_on=trained if state else None,
                 training=describe_training(state, checkpoint.step, process) if state else None,
             )

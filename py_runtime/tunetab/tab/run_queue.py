@@ -141,10 +141,8 @@ class RunQueue:
 
     async def _train(self, entry: Entry) -> bool:
         stored = await self._fetch(entry.target)
-        if (
-            stored.record.finished
-        ):  # its tab closed between its last checkpoint and the queue's note
-            return True
+        if stored.record.finished:
+            return True  # its tab closed between its last checkpoint and the queue's note
         warnings = []
         if self._interrupted == stored.id:
             step = stored.record.step

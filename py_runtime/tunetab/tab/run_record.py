@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
+from tunetab.formats.versions import json_version
 from tunetab.tab.events import WeightFormat
 from tunetab.training.state import RunState
 
@@ -66,13 +67,9 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-class _Versioned(msgspec.Struct):
-    format_version: int
-
-
 def read_record(data: bytes) -> RunRecord:
     try:
-        if msgspec.json.decode(data, type=_Versioned).format_version > FORMAT_VERSION:
+        if json_version(data) > FORMAT_VERSION:
             raise TunetabError("A run was saved by a newer Tunetab. Update Tunetab to open it.")
         return msgspec.json.decode(data, type=RunRecord)
     except msgspec.DecodeError as error:

@@ -18,7 +18,7 @@ from tunetab.tab.run_queue import RunQueue
 from tunetab.tab.run_record import RunRecord
 from tunetab.tab.run_store import StoredRun
 from tunetab.training.inputs import RunInputs
-from tunetab.training.state import read_state
+from tunetab.training.state import find_state
 
 if TYPE_CHECKING:
     from tunetab.tab.shell import Shell
@@ -103,7 +103,7 @@ class Runs:
     ) -> StoredRun:
         """Stores a run, with any checkpoints that it has already. `fields` are its record's."""
         newest = Checkpoint.from_bytes(checkpoints[max(checkpoints)]) if checkpoints else None
-        state = read_state(newest) if newest and newest.run else None
+        state = find_state(newest)
         if state and not fields.get("system_prompt"):
             fields["system_prompt"] = state.system_prompt or ""
         now = time.time()

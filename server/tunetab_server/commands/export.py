@@ -16,7 +16,7 @@ from tunetab.export.comparison import Live, load_to_compare
 from tunetab.export.contents import Contents, plan_export
 from tunetab.export.output import FolderOutput, total_size, write_files
 from tunetab.export.provenance import describe_training, prompting_of, question_of
-from tunetab.export.request import TYPES, Export, ExportType, Prompting, choose_type
+from tunetab.export.request import TYPES, Export, ExportType, choose_type
 from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.quantization.settings import AS_STORED, Quantization
@@ -129,7 +129,6 @@ def _describe(
             "The weights that the adapter was trained on are not known. Name the run's own "
             "adapter folder, and the model that the run used."
         )
-    prompting = prompting_of(origin.state) if origin else Prompting()
     training = None
     if origin and origin.step is not None:
         training = describe_training(origin.state, origin.step, origin.process)
@@ -139,7 +138,7 @@ def _describe(
         adapter=adapter,
         dtype=args.dtype,
         name=place.name,
-        prompting=prompting.under(args.system),
+        prompting=prompting_of(origin.state if origin else None).under(args.system),
         trained_on=trained.manifest if trained else None,
         training=training,
     )

@@ -55,7 +55,7 @@ export function connectStorage(tab) {
       deleter(
         `the run ${name}`,
         { title: "Delete this run?", text: `“${name}” is deleted for good, with its data and its checkpoints.` },
-        () => tab.send("delete_stored_run", { id }),
+        () => tab.send("delete_run", { id }),
         { id: `stored-delete-${id}` },
       ),
     ],
