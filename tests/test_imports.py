@@ -21,7 +21,7 @@ LAYERS = [
     {"graph"},
     {"gpu"},
     {"formats", "examples"},
-    {"errors"},
+    {"errors", "progress"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 LIBRARIES = {"numpy", "msgspec", "jinja2", "xlsxwriter", "yaml"}

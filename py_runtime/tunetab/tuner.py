@@ -17,6 +17,7 @@ from tunetab.generation.prompts import Messages, first_turn
 from tunetab.generation.reasoning import with_thinking
 from tunetab.gpu.device import Device
 from tunetab.models.model import Model, load_model
+from tunetab.progress import OnProgress
 from tunetab.text.chat import ChatFormat
 from tunetab.training.events import Stepped, Warned
 from tunetab.training.inputs import RunInputs
@@ -50,7 +51,7 @@ class Tuner:
         source: ModelSource | str,
         *,
         device: Device | None = None,
-        on_progress: Callable[[int, int], None] | None = None,
+        on_progress: OnProgress | None = None,
     ) -> Self:
         """In Pyodide, `source` may be the URL of a folder that `tunetab site` wrote."""
         if isinstance(source, str):

@@ -11,11 +11,11 @@ from tunetab.formats.quantization.quantize import QUANTIZERS
 from tunetab.formats.quantization.settings import AS_STORED, DEFAULT_QUANTIZATION, Quantization
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import WeightPlan, plan_for_manifest, plan_weights
+from tunetab.progress import OnProgress
 from tunetab_server.blobs import StoredModel
 from tunetab_server.importing.folder import FolderOrigin
 from tunetab_server.importing.locate import HubOrigin, is_hub_id
 from tunetab_server.importing.origin import CONFIG_FILE, Origin, read_json
-from tunetab_server.importing.shards import OnProgress
 from tunetab_server.store import ModelStore, model_key
 
 

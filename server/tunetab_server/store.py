@@ -27,13 +27,14 @@ from tunetab.formats.quantization.settings import DEFAULT_QUANTIZATION, Quantiza
 from tunetab.formats.versions import json_version, require_version
 from tunetab.models.config import read_config
 from tunetab.models.weight_plan import WeightPlan, plan_for_manifest, plan_weights
+from tunetab.progress import OnProgress, unreported
 from tunetab_server.blobs import SHA256, Blobs, StoredModel
 from tunetab_server.disk import write_atomically
 from tunetab_server.importing.importer import import_model, open_tensors
 from tunetab_server.importing.locate import HubOrigin, locate
 from tunetab_server.importing.origin import CONFIG_FILE, Origin
 from tunetab_server.importing.quantized import QuantizedSource
-from tunetab_server.importing.shards import SHARD_BYTES, OnProgress, write_shards
+from tunetab_server.importing.shards import SHARD_BYTES, write_shards
 
 STORE_VERSION = 1
 TEXT_ONLY = ".text"  # ends the key of an import without weights
@@ -121,7 +122,7 @@ class ModelStore:
 
         An exception from it cancels the import.
         """
-        report = on_progress or (lambda done, total: None)
+        report = on_progress or unreported
         if model := self.find_current(origin, weights=weights):
             return model
         key = model_key(origin.name) + ("" if weights else TEXT_ONLY)
@@ -149,7 +150,7 @@ class ModelStore:
         on_progress: OnProgress | None = None,
     ) -> StoredModel:
         """Always made from the model as stored, so its bytes never depend on what came before."""
-        report = on_progress or (lambda done, total: None)
+        report = on_progress or unreported
         plan = plan_for_manifest(original.manifest, quantization)
         if model := self.find_variant(original, plan):
             return model

@@ -28,6 +28,7 @@ from tunetab.gpu.device import AdapterInfo, Device
 from tunetab.models.config import read_config
 from tunetab.models.model import load_model
 from tunetab.models.room import require_room
+from tunetab.progress import unreported
 from tunetab.text.chat import ChatFormat
 
 Task = Literal["train", "generate"]
@@ -73,7 +74,7 @@ async def run_benchmark(
     request: Request,
     source: ModelSource | None = None,
     *,
-    on_progress: OnProgress = lambda label, done, total: None,
+    on_progress: OnProgress = unreported,
 ) -> Report:
     """Without a source, the weights and the vocabulary are random."""
     workload = read_workload(request, software=device.adapter.software)

@@ -1,6 +1,6 @@
 """Puts the same rows to the base model and to the adapter, a few rows at a time."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import ExitStack, aclosing
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from tunetab.models.config import ModelConfig
 from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
 from tunetab.ops.tuning import FEW_ROWS
+from tunetab.progress import OnProgress, unreported
 from tunetab.text.chat import ChatFormat
 from tunetab.text.example import Example, count_supervised
 
@@ -38,7 +39,7 @@ async def compare(
     examples: Sequence[Example],
     settings: EvaluationSettings,
     *,
-    on_progress: Callable[[int, int], object] = lambda done, total: None,
+    on_progress: OnProgress = unreported,
 ) -> AsyncGenerator[Row, None]:
     """In the examples' order. `on_progress` counts each example twice, once for each model."""
     examples = examples[: settings.max_rows]

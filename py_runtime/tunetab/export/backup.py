@@ -13,10 +13,10 @@ import msgspec
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
-from tunetab.export.output import OnProgress
 from tunetab.export.request import last_part
 from tunetab.formats.checkpoint import Checkpoint, DamagedCheckpointError
 from tunetab.formats.versions import json_version, require_version
+from tunetab.progress import OnProgress, unreported
 from tunetab.training.inputs import RunInputs, data_paths
 from tunetab.training.job import JobConfig, Process
 from tunetab.training.saves import CheckpointStore
@@ -88,7 +88,7 @@ async def write_backup(
     about: About,
     inputs: RunInputs,
     checkpoints: CheckpointStore,
-    on_progress: OnProgress = lambda done, total: None,
+    on_progress: OnProgress = unreported,
 ) -> None:
     """It holds one checkpoint at a time. `on_progress` counts them."""
     with zipfile.ZipFile(file, "w") as archive:

@@ -9,7 +9,6 @@ import numpy as np
 
 from tunetab.errors import OutOfMemoryError
 from tunetab.export.chat_files import ExportedChat
-from tunetab.export.output import OnProgress
 from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import LoraWeights
 from tunetab.generation.context import Floats
@@ -17,6 +16,7 @@ from tunetab.generation.conversation import Conversation
 from tunetab.gpu.device import Device, describe_bytes
 from tunetab.models.model import Model, load_model
 from tunetab.models.room import MOST_ON_SOFTWARE
+from tunetab.progress import OnProgress
 
 ANSWER_TOKENS = 12
 PROMPT_TOKENS = 256  # the most; a longer prompt keeps its end

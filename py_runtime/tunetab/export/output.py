@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from tunetab.export.checksums import CHECKSUMS_FILE, checksum_list
-
-OnProgress = Callable[[int, int], object]
+from tunetab.progress import OnProgress, unreported
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ async def write_files(
     output: Output,
     *,
     checksums: str = CHECKSUMS_FILE,
-    on_progress: OnProgress = lambda done, total: None,
+    on_progress: OnProgress = unreported,
 ) -> None:
     """And then their checksums. It may be cancelled between any two chunks."""
     digests, done, total = {}, 0, total_size(files)

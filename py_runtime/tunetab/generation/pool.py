@@ -1,7 +1,6 @@
 """Generators that share weights: a model is on the GPU once, for as long as any of them uses it."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -16,9 +15,8 @@ from tunetab.gpu.device import Device
 from tunetab.models.config import read_config
 from tunetab.models.lora import check_lora
 from tunetab.models.model import Model, load_model
+from tunetab.progress import OnProgress
 from tunetab.text.chat import ChatFormat
-
-OnProgress = Callable[[int, int], object]
 
 
 @dataclass

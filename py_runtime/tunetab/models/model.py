@@ -1,7 +1,6 @@
 """A base model's frozen weights on the GPU, packed as they were imported."""
 
 import math
-from collections.abc import Callable
 from itertools import accumulate, groupby
 
 from tunetab.errors import OutOfMemoryError, TunetabError
@@ -12,6 +11,7 @@ from tunetab.graph.allocation import Allocation
 from tunetab.graph.tensor import Tensor, round_up
 from tunetab.models.config import read_config
 from tunetab.ops.rows import TABLE_STEP, Table
+from tunetab.progress import OnProgress, unreported
 
 _EMBEDDING = "model.embed_tokens.weight"
 _HEAD = "lm_head.weight"
@@ -102,7 +102,7 @@ class Model:
     def head(self) -> Table:
         return self._tables[_EMBEDDING if self.config.tied_embeddings else _HEAD]
 
-    async def upload(self, source: ModelSource, on_progress: Callable[[int, int], object]) -> None:
+    async def upload(self, source: ModelSource, on_progress: OnProgress) -> None:
         ends = list(accumulate(shard.size for shard in source.manifest.shards))
         if max(offset + size for offset, size, _ in self._extents) > ends[-1]:
             raise TunetabError(f"{self.name}: the manifest lists tensors beyond its shards.")
@@ -130,12 +130,12 @@ class Model:
 
 
 async def load_model(
-    device: Device, source: ModelSource, on_progress: Callable[[int, int], object] | None = None
+    device: Device, source: ModelSource, on_progress: OnProgress | None = None
 ) -> Model:
     """`on_progress` gets the bytes uploaded and their total, after each shard."""
     model = Model(device, source.manifest)
     try:
-        await model.upload(source, on_progress or (lambda done, total: None))
+        await model.upload(source, on_progress or unreported)
     except BaseException:
         model.dispose()
         raise

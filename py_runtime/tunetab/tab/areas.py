@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from tunetab.errors import TunetabError
+from tunetab.progress import OnProgress
 from tunetab.tab.events import Emit, Idle, Level, Notice, Progress
-
-OnProgress = Callable[[int, int], None]
 
 
 class Area:

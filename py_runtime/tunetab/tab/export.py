@@ -12,11 +12,12 @@ from tunetab.export.card import usage
 from tunetab.export.check import Check, check_export
 from tunetab.export.comparison import Live
 from tunetab.export.contents import Contents, estimate_size, plan_export
-from tunetab.export.output import OnProgress, ZipOutput, total_size, write_files
+from tunetab.export.output import ZipOutput, total_size, write_files
 from tunetab.export.provenance import describe_training, prompting_of, question_of
 from tunetab.export.request import TYPES, Export, describe_weights
 from tunetab.formats.manifest import Manifest
 from tunetab.formats.quantization.settings import AS_STORED
+from tunetab.progress import OnProgress
 from tunetab.tab.export_messages import Exported, ExportForm, Offer, StartExport
 from tunetab.tab.host import Host, LockHeldError
 from tunetab.tab.model_cache import CachedSource

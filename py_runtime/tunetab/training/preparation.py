@@ -1,6 +1,6 @@
 """All that a run settles and checks before it needs the GPU or the model's weights."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tunetab.errors import TunetabError
@@ -8,6 +8,7 @@ from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.settings import with_settings
 from tunetab.models.config import ModelConfig
+from tunetab.progress import OnProgress
 from tunetab.text.chat import ChatFormat
 from tunetab.training.inputs import RunInputs
 from tunetab.training.job import Process
@@ -49,7 +50,7 @@ async def prepare_run(
     on_progress: OnRows | None = None,
     allow_code: Consent = False,
     open_teacher: OpenTeacher | None = None,
-    on_teacher_progress: Callable[[int, int], object] | None = None,
+    on_teacher_progress: OnProgress | None = None,
 ) -> PreparedRun:
     """Changes nothing, and refuses whatever can be known to be wrong by now.
 

@@ -8,6 +8,7 @@ import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.formats.versions import json_version, require_version
+from tunetab.progress import unreported
 
 FORMAT_VERSION = 1
 # A job that takes its process down with it would otherwise hold up the queue for ever.
@@ -113,7 +114,7 @@ class JobQueue:
         train: Callable[[Entry], Awaitable[bool]],
         *,
         saved_step: Callable[[Entry], Awaitable[int]],
-        on_change: Callable[[Entry], object] = lambda entry: None,
+        on_change: Callable[[Entry], object] = unreported,
     ) -> None:
         """Works until nothing waits, also on jobs added meanwhile.
 

@@ -10,6 +10,7 @@ from pathlib import PurePath
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
+from tunetab.progress import unreported
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, Example, read_dataset_in_steps, without_system_prompt
 from tunetab.text.report import list_notes
@@ -168,7 +169,7 @@ class _Reader:
     ) -> None:
         self._inputs, self._chat, self._cache = inputs, chat, cache
         self._max_length = inputs.process.train.max_length
-        self._on_progress = on_progress or (lambda name, done, total: None)
+        self._on_progress = on_progress or unreported
         self._used: set[Hashable] = set()
         self._items: dict[int, Item] = {}  # by the example's identity
         self.datasets: dict[str, Dataset] = {}

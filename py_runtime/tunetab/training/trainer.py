@@ -17,6 +17,7 @@ from tunetab.models.layout import Ids
 from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
 from tunetab.ops.adamw import clip_and_update, update_average
+from tunetab.progress import unreported
 from tunetab.training.checkpointing import read_checkpoint, write_checkpoint
 from tunetab.training.feeds import Feed, feeds
 from tunetab.training.objectives.base import Objective, finite_metrics
@@ -165,7 +166,7 @@ class Trainer:
     async def _load_first_of(self, plans: Iterator[TrainingPlan]) -> None:
         self.plan = next(plans)
         if (model := self._planner.teacher) and (teacher := self.objective.teacher):
-            await model.upload(teacher.source, teacher.on_progress or (lambda done, total: None))
+            await model.upload(teacher.source, teacher.on_progress or unreported)
         while True:
             try:
                 return await self._load()

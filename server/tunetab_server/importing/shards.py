@@ -4,17 +4,15 @@ import errno
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 from tunetab.formats.manifest import Blob, TensorEntry
+from tunetab.progress import OnProgress
 from tunetab_server.importing.tensors import TensorSource
 
 SHARD_BYTES = 32 << 20
 ALIGNMENT = 16
-
-OnProgress = Callable[[int, int], None]  # bytes done, bytes in all
 
 
 def write_shards(

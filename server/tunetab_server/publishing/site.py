@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
+from tunetab.progress import OnProgress
 from tunetab_server import assets
 from tunetab_server.blobs import Blobs
-from tunetab_server.importing.shards import OnProgress
 from tunetab_server.page import GENERATED, render_page
 from tunetab_server.publishing.publication import Publication
 
