@@ -18,6 +18,8 @@ class MockHub(ThreadingHTTPServer):
         self.repos = {}  # id: folder
         self.gated = False
         self.honours_ranges = True
+        self.refusal = None  # (status, reason) for every request
+        self.intercepted = []  # (method, end of the path): each gets a sign-in page, once
         self.weights_filter = lambda body: body  # what is sent of a response's weight bytes
         self.downloads = []  # (file name, first byte)
         self.uploads = {}  # id: {"private": bool, "files": {name: bytes}}
@@ -59,6 +61,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, self.path.partition("?")[0]
         repo, _, name = path.removeprefix("/api/models").strip("/").partition(f"/resolve/{COMMIT}/")
+        if hub.refusal:
+            return self._answer(hub.refusal[0], headers={"X-Error-Message": hub.refusal[1]})
+        if (request := (self.command, path.rpartition("/")[2])) in hub.intercepted:
+            hub.intercepted.remove(request)
+            return self._answer(200, b"<html>Sign in</html>", {"Content-Type": "text/html"})
         if path == "/api/whoami-v2":
             return self._json({"name": "someone"}) if self._signed_in else self._answer(401)
         if repo in hub.uploads:

@@ -1,5 +1,6 @@
 """Imports from a local stand-in for the Hub, and one from the real Hub."""
 
+import hashlib
 import shutil
 from pathlib import Path
 
@@ -80,6 +81,42 @@ def test_a_download_resumes_through_a_proxy_that_ignores_ranges(store, hub):
 def test_a_download_that_keeps_breaking_is_given_up(store, hub):
     hub.weights_filter = lambda body: b""
     with pytest.raises(TunetabError, match="cannot be reached"):
+        store.open(NAME)
+
+
+def test_a_sign_in_page_is_never_taken_for_the_hubs_answer(store, hub, folder):
+    for request in [("GET", "tiny"), ("HEAD", "tokenizer.json")]:
+        hub.intercepted = [request]
+        with pytest.raises(TunetabError, match=r"cannot be reached: .* sign-in page"):
+            store.open(NAME)
+
+    def cut_at_half(body):
+        if len(weight_requests(hub)) != 2:
+            return body
+        hub.intercepted.append(("GET", "model.safetensors"))
+        return body[: len(body) // 2]
+
+    hub.downloads.clear()
+    hub.intercepted, hub.weights_filter = [("GET", "tokenizer.json")], cut_at_half
+    model = store.open(NAME)
+    assert (stored_bytes(model), hub.intercepted) == (EXPECTED, [])
+    tokenizer = (folder / "tokenizer.json").read_bytes()
+    assert model.manifest.files["tokenizer.json"].sha256 == hashlib.sha256(tokenizer).hexdigest()
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [(401, "Invalid credentials in Authorization header"), (403, "Enable gated repositories")],
+)
+def test_a_refused_token_is_not_blamed_on_the_spelling(store, hub, refusal):
+    hub.refusal = refusal
+    with pytest.raises(TunetabError, match=f"{refusal[1]}. Check your token"):
+        store.open(NAME)
+
+
+def test_a_repository_of_gguf_files_is_named_as_such_though_it_has_a_config(store, hub, folder):
+    (folder / "model.safetensors").rename(folder / "tiny-Q4_K_M.gguf")
+    with pytest.raises(TunetabError, match="holds GGUF files"):
         store.open(NAME)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import re
 import time
 from collections.abc import Iterator
@@ -31,10 +32,17 @@ RETRY_PAUSES_SECONDS = (0.0, 1.0, 2.0, 4.0, 8.0)  # between attempts that brough
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 # Reading through a shorter gap is quicker than a new request, and keeps the checksum whole.
 READ_THROUGH_BYTES = 8 << 20
+_INTERCEPTED = "another page answered in its place, such as a network's sign-in page"
 
 
 class HubUnreachableError(TunetabError):
     pass
+
+
+def _unreachable(repo_id: str, reason: str) -> HubUnreachableError:
+    return HubUnreachableError(
+        f"{repo_id} has to be downloaded, and the Hugging Face Hub cannot be reached: {reason}."
+    )
 
 
 @contextmanager
@@ -48,20 +56,24 @@ def _explained(repo_id: str) -> Iterator[None]:
         ) from error
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
-        if status in (401, 403, 404):
+        if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
             raise TunetabError(
                 f"{repo_id} was not found on the Hugging Face Hub (HTTP {status}). Check the "
                 "spelling. For a private model, sign in with `hf auth login`."
             ) from error
+        # An expired token is refused for public models too, and only the Hub's words tell.
+        said = f": {error.server_message[:300].rstrip('.')}" if error.server_message else ""
+        advice = "Check your token with `hf auth whoami`."
         raise HubUnreachableError(
-            f"The Hugging Face Hub answered HTTP {status} for {repo_id}. Try again later."
+            f"The Hugging Face Hub answered HTTP {status} for {repo_id}{said}. "
+            f"{advice if status in (401, 403) else 'Try again later.'}"
         ) from error
-    except (errors.OfflineModeIsEnabled, errors.FileMetadataError, httpx2.HTTPError) as error:
-        offline = isinstance(error, errors.OfflineModeIsEnabled)
-        reason = "HF_HUB_OFFLINE is set" if offline else str(error) or type(error).__name__
-        raise HubUnreachableError(
-            f"{repo_id} has to be downloaded, and the Hugging Face Hub cannot be reached: {reason}."
-        ) from error
+    except errors.OfflineModeIsEnabled as error:
+        raise _unreachable(repo_id, "HF_HUB_OFFLINE is set") from error
+    except json.JSONDecodeError as error:
+        raise _unreachable(repo_id, _INTERCEPTED) from error
+    except (errors.FileMetadataError, httpx2.HTTPError) as error:
+        raise _unreachable(repo_id, str(error) or type(error).__name__) from error
 
 
 def list_files(repo_id: str) -> ModelFiles:
@@ -100,7 +112,10 @@ class _HubFiles:
             return cached.stat().st_size
         if name not in self._metadata:
             with _explained(self.name):
-                self._metadata[name] = get_hf_file_metadata(self._url(name))
+                metadata = get_hf_file_metadata(self._url(name))
+            if metadata.commit_hash is None:
+                raise _unreachable(self.name, _INTERCEPTED)
+            self._metadata[name] = metadata
         size = self._metadata[name].size
         if size is None:
             raise TunetabError(f"The Hugging Face Hub gave no size for {name} of {self.name}.")
@@ -195,6 +210,9 @@ class _Download(io.RawIOBase):
         request = session.build_request("GET", self._url, headers=headers, timeout=timeout)
         self._response = session.send(request, stream=True, follow_redirects=True)
         hf_raise_for_status(self._response)
+        # Small files have no SHA-256 that would show this later.
+        if self._response.headers.get("Content-Type", "").startswith("text/html"):
+            raise httpx2.ReadError(_INTERCEPTED)
         self._chunks = self._response.iter_bytes()
         if self._response.status_code != httpx2.codes.PARTIAL_CONTENT:
             self._chunks = _without_first(self._position, self._chunks)

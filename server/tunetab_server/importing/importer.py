@@ -12,6 +12,7 @@ from tunetab_server.importing.origin import (
     ModelFiles,
     read_json,
     read_small_file,
+    refuse_gguf_folder,
 )
 from tunetab_server.importing.safetensors_source import SafetensorsSource
 from tunetab_server.importing.shards import OnProgress, seal, write_shards
@@ -28,12 +29,10 @@ def import_model(
         config = read_json(files, CONFIG_FILE, dict[str, Any])
     elif weights and "adapter_config.json" in files.names:
         raise TunetabError(f"{files.name} is an adapter. Name its base model instead.")
-    elif any(name.lower().endswith(".gguf") for name in files.names):
-        raise TunetabError(
-            f"{files.name} holds GGUF files. Give the path of one of them on this machine."
-        )
-    elif weights:
-        raise TunetabError(f"{files.name} is not a model: it has no {CONFIG_FILE}.")
+    else:
+        refuse_gguf_folder(files)
+        if weights:
+            raise TunetabError(f"{files.name} is not a model: it has no {CONFIG_FILE}.")
     source = open_tensors(files, read_config(config).weight_shapes()) if weights else None
 
     text_files = {}

@@ -49,6 +49,13 @@ class Origin(Protocol):
     def files(self) -> ModelFiles: ...
 
 
+def refuse_gguf_folder(files: ModelFiles) -> None:
+    if any(name.lower().endswith(".gguf") for name in files.names):
+        raise TunetabError(
+            f"{files.name} holds GGUF files. Give the path of one of them on this machine."
+        )
+
+
 def read_small_file(files: ModelFiles, name: str) -> bytes:
     if (size := files.size(name)) > MAX_SMALL_FILE_BYTES:
         raise TunetabError(

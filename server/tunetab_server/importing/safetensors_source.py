@@ -9,7 +9,7 @@ from tunetab.errors import TunetabError
 from tunetab.formats import safetensors
 from tunetab.formats.manifest import WeightType
 from tunetab.formats.names import text_only_name
-from tunetab_server.importing.origin import ModelFiles, read_json
+from tunetab_server.importing.origin import ModelFiles, read_json, refuse_gguf_folder
 from tunetab_server.importing.tensors import PIECE_BYTES, TensorSpec
 
 SINGLE_FILE = "model.safetensors"
@@ -123,6 +123,7 @@ def weight_files(files: ModelFiles) -> list[str]:
                     "which is not one of its safetensors files."
                 )
         return listed
+    refuse_gguf_folder(files)
     if any(name.endswith(PICKLE_SUFFIXES) for name in files.names):
         raise TunetabError(
             f"{files.name} has no {SINGLE_FILE}, only pickled weights. Tunetab does not open "
