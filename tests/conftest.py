@@ -1,6 +1,7 @@
 """Fixtures for the whole suite. Whatever is heavy or optional is imported when it is first used."""
 
 import runpy
+import signal
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +19,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--long", action="store_true", help="run the tests of tests/reliability at full length"
     )
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -80,7 +80,7 @@ def test_the_page_starts_python_on_a_gpu_from_its_own_origin_alone(tunetab, page
             url = server.stdout.readline().split()[-1]
             page.goto(url)
             expect(page.locator("#workspace")).not_to_have_attribute("inert", "")
-            assert page.locator("#device").get_attribute("data-tone") in ("good", "warning")
+            assert page.locator("#gpu-badge").get_attribute("data-tone") in ("good", "warning")
         finally:
             server.terminate()
     assert (hosts, failures) == ({urlsplit(url).netloc}, [])

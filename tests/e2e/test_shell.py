@@ -12,7 +12,7 @@ def test_each_view_has_a_url_and_the_back_button_returns(user, tiny_url):
     for link in links.all():
         link.press("Enter")
         expect(link).to_have_attribute("aria-current", "page")
-        expect(page).to_have_url(tiny_url + link.get_attribute("href"))
+        assert page.url.partition("?")[0] == tiny_url + link.get_attribute("href")
         expect(page.get_by_role("heading", level=1)).to_be_focused()
     page.go_back()
     expect(page.get_by_role("heading", level=1)).to_have_text("Export")

@@ -98,6 +98,7 @@ def test_a_visitor_chats_and_trains_and_does_so_again_offline(new_user, page, si
         shard = f"/{PATH}blobs/{site.shard}"
         host.faults[shard] = ["cut", "portal"]
         user.go("device").get_by_role("button", name="Delete the model tiny").click()
+        user.button("Delete").click()
         user.button("Keep for offline use").click()
         expect(page.get_by_text("Works offline")).to_be_visible()
         assert host.requests.count(shard) == 3

@@ -1,5 +1,6 @@
 """transformers and PEFT load every family's exports whole, and give Tunetab's logits."""
 
+import ast
 import json
 import warnings
 
@@ -13,10 +14,12 @@ from safetensors.numpy import load_file
 from exports import FAMILIES, MESSAGES, make_tuned, write
 from multimodal import MULTIMODAL_FAMILIES, save_tiny_multimodal
 from oracle import relative_error
+from tunetab.export.card import usage
 from tunetab.export.request import Prompting
 from tunetab.generation.context import Context
 from tunetab.models.lora import Adapter
 from tunetab.models.model import load_model
+from tunetab.tab.saving import file_stem
 
 IDS = list(range(300, 340))
 
@@ -101,3 +104,10 @@ def test_the_way_of_thinking_travels_and_can_be_overridden(native, tuned, tmp_pa
         assert render(MESSAGES, enable_thinking=True, **options) == chat.prompt_text(
             MESSAGES, thinking=True
         )
+
+
+def test_names_stay_text_in_the_loading_code(tuned):
+    folder, base = file_stem('..\\a "b"\n.jsonl'), 'C:\\new "model")'
+    code = ast.parse(usage(tuned("llama").export("peft"), {}, at=folder, base=base))
+    strings = [node.value for node in ast.walk(code) if isinstance(node, ast.Constant)]
+    assert strings == [base, base, "a-b"]

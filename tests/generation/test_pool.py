@@ -3,8 +3,10 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from conversations import assert_close, families, generating, greedy, random_ids
+from portable.memory_source import MemorySource
 from tiny_runs import on_device
 from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.generation.options import ContextOptions
@@ -57,8 +59,11 @@ async def test_a_context_that_cannot_open_holds_nothing(tiny):
     for key, value, message in refusals:
         with pytest.raises(TunetabError, match=message):
             await pool.open(tiny.source, **{key: value})
+    copy = MemorySource.copy_of(tiny.source)
+    config = copy.manifest.config | {"max_position_embeddings": 1 << 23}
+    endless = MemorySource(replace(copy.manifest, config=config), copy.files, copy.shards)
     with pytest.raises(OutOfMemoryError, match=r"A context of .* tokens needs"):
-        await pool.open(tiny.source, n_parallel=1 << 24)
+        await pool.open(endless, n_parallel=1024, n_ctx=1 << 23)
     with pytest.raises(TunetabError, match="limit must be"):
         pool.limit = -1
     assert pool.generators == []

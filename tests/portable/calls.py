@@ -8,7 +8,9 @@ async def run_pickled(device, payload):
     function, args, kwargs = pickle.loads(payload)
     try:
         return pickle.dumps((await function(device, *args, **kwargs), None))
-    except Exception as error:  # noqa: BLE001 (the test raises it again)
+    except Exception as error:
+        if type(error).__module__.startswith("pyodide"):  # the other end could not unpickle it
+            raise
         error.add_note(f"In the tab:\n{traceback.format_exc()}")
         try:
             return pickle.dumps((None, error))

@@ -241,4 +241,4 @@ def test_the_runtime_is_a_pure_wheel_with_a_true_record(client, tmp_path):
         assert base64.urlsafe_b64decode(file.hash.value + "=") == digest
     assert "Apache License" in installed.read_text("licenses/LICENSE")
     needed = Metadata.from_email(installed.read_text("METADATA")).requires_dist
-    assert {x.name for x in needed} == {"jinja2", "msgspec", "numpy", "pyyaml"}
+    assert {x.name for x in needed} == {"jinja2", "msgspec", "numpy", "pyyaml", "xlsxwriter"}

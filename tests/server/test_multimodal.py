@@ -1,8 +1,6 @@
 """Checkpoints and adapters of multimodal classes, of which Tunetab takes the text model."""
 
-import io
 import json
-import zipfile
 
 import numpy as np
 import peft
@@ -14,12 +12,9 @@ from safetensors.torch import load_file, save_file
 from dequantized import stored_tensors
 from multimodal import MULTIMODAL_FAMILIES, QWEN_WEIGHTS_FILE, save_tiny_multimodal
 from tunetab.errors import TunetabError
-from tunetab.formats.checkpoint import Checkpoint
-from tunetab.formats.names import loads_nested
 from tunetab.formats.peft import WEIGHTS_FILE, read_peft
 from tunetab.models.config import read_config
-from tunetab.models.lora import check_lora, initial_lora
-from tunetab.tab.export import zip_adapter
+from tunetab.models.lora import check_lora
 
 
 def load_whole(folder):
@@ -81,29 +76,3 @@ def test_an_adapter_of_the_multimodal_class_fits_the_text_model(tmp_path, family
     np.testing.assert_array_equal(
         weights.pairs["model.layers.1.mlp.up_proj"][0], theirs.weight.detach().numpy()
     )
-
-
-@pytest.mark.parametrize("family", ["qwen3.5", "gemma3"])
-def test_an_exported_adapter_loads_whole_onto_the_published_checkpoint(tmp_path, family):
-    folder = save_tiny_multimodal(tmp_path / "model", family)
-    config = json.loads((folder / "config.json").read_text())
-    weights = initial_lora(read_config(config), rank=4, alpha=4)
-    for _, b in weights.pairs.values():
-        b[:] = 1
-    checkpoint = Checkpoint(
-        base_model=str(folder),
-        base_fingerprint="",
-        base_nested=loads_nested(config),
-        step=1,
-        adapter=weights,
-        first_moments=weights.pairs,
-        second_moments=weights.pairs,
-    )
-    packed = zip_adapter(Checkpoint.from_bytes(checkpoint.to_bytes()), folder="adapter")
-    zipfile.ZipFile(io.BytesIO(packed)).extractall(tmp_path)
-
-    base = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    model = peft.PeftModel.from_pretrained(base, tmp_path / "adapter")
-
-    loaded = [bool((x == 1).all()) for name, x in model.named_parameters() if "lora_B" in name]
-    assert loaded == [True] * len(weights.pairs)

@@ -45,7 +45,7 @@ from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.commands.queue import QueueFile
 from tunetab_server.importing.locate import HubOrigin
 from tunetab_server.publishing.folder import SiteFolder
-from tunetab_server.store import ModelStore
+from tunetab_server.store import TEXT_ONLY, ModelStore
 
 RESUME = ["train", "--out", "run", "--resume"]
 
@@ -105,7 +105,8 @@ def test_the_store_opens_offline_and_importing_again_gives_the_same_weights(root
     settings = [Quantization(), Quantization(quantize="q8_0")]
     models = [store.open(MODEL, quantization=each) for each in settings]
     assert (hub.downloads, files_of(root / "home")) == ([], stored)
-    assert {f"models/{x.key}.json" for x in models} == {x for x in stored if "models/" in x}
+    keys = [*(model.key for model in models), models[0].key + TEXT_ONLY]
+    assert {f"models/{key}.json" for key in keys} == {x for x in stored if "models/" in x}
     for model, each in zip(models, settings, strict=True):
         assert_whole(model.manifest, json.loads(stored[f"models/{model.key}.json"])["manifest"])
         # A run outlives the store, which is a cache, and knows its model by this alone.
@@ -164,7 +165,7 @@ def test_the_browser_keeps_its_model_and_chats_and_its_run_goes_on(root, native)
             assert_whole(run.record, stored("tunetab-runs/records"))
             assert_whole(await run.state(), stored("tunetab-runs/progress"))
             entries = json.loads(stored("tunetab-runs/queue"))["entries"]
-            assert_whole([shell.runs.queue.entry(run.id)], entries)
+            assert_whole(list(filter(None, [shell.runs.queue.entry(run.id)])), entries)
 
             (summary,), (correction,) = await chats.summaries(), await chats.corrections()
             assert_whole(summary, stored("tunetab-chats/summaries"))

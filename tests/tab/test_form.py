@@ -1,10 +1,6 @@
-import ast
-from types import SimpleNamespace
-
 import pytest
 
 from tunetab.formats.settings import describe, with_settings
-from tunetab.tab.export import folder_name, usage
 from tunetab.tab.form import (
     COMMAND_LINE_ONLY,
     differing_settings,
@@ -71,10 +67,3 @@ def test_messages_name_settings_as_the_form_does_and_leave_files_alone():
 def test_only_settings_that_differ_are_compared():
     jobs = [with_settings(Process(), {"train.seed": 1, "train.lr": lr}) for lr in (None, 0.01)]
     assert differing_settings(jobs) == {"Learning rate": ["", "0.01"]}
-
-
-def test_names_stay_text_in_the_zip_and_in_the_loading_code():
-    record = SimpleNamespace(data_name='..\\a "b"\n.jsonl', model_name='C:\\new "model")')
-    assert folder_name(record) == "a-b-adapter"
-    strings = [n.value for n in ast.walk(ast.parse(usage(record))) if isinstance(n, ast.Constant)]
-    assert strings == [record.model_name, "a-b-adapter"]
