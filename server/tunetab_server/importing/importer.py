@@ -6,6 +6,7 @@ from typing import Any
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import Blob, Manifest, TensorEntry
 from tunetab.models.config import read_config
+from tunetab.progress import OnProgress
 from tunetab_server.importing.origin import (
     CONFIG_FILE,
     TEXT_FILES,
@@ -15,7 +16,7 @@ from tunetab_server.importing.origin import (
     refuse_gguf_folder,
 )
 from tunetab_server.importing.safetensors_source import SafetensorsSource
-from tunetab_server.importing.shards import OnProgress, seal, write_shards
+from tunetab_server.importing.shards import seal, write_shards
 from tunetab_server.importing.tensors import HoldsTensors, TensorSource
 from tunetab_server.paths import without_paths
 

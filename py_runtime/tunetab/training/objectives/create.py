@@ -4,12 +4,13 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import ModelSource
+from tunetab.progress import OnProgress
 from tunetab.text.tokenizer import Tokenizer
 from tunetab.training.objectives.base import Objective, check_units
 from tunetab.training.objectives.builtin import Distillation, Dpo, Orpo, Simpo, SupervisedFineTuning
 from tunetab.training.objectives.custom import CustomObjective
 from tunetab.training.objectives.settings import ObjectiveSettings, TeacherSettings
-from tunetab.training.objectives.teacher import Progress, Teacher
+from tunetab.training.objectives.teacher import Teacher
 from tunetab.training.packing import Pair, Unit
 
 # Either the answer, or a function that shows the source to the user and gives their answer.
@@ -42,7 +43,7 @@ async def create_objective(
     tokenizer: Tokenizer | None = None,
     open_teacher: OpenTeacher | None = None,
     allow_code: Consent = False,
-    on_progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
 ) -> Objective:
     """`units` is all the data, or one of each kind and the longest.
 

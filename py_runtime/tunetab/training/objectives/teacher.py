@@ -1,15 +1,13 @@
 """A second, frozen model whose token ids mean what the trained model's mean."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import ModelSource
 from tunetab.models.config import ModelConfig, read_config
+from tunetab.progress import OnProgress
 from tunetab.text.tokenizer import Tokenizer
-
-Progress = Callable[[int, int], object]
 
 _TOKENIZER = "tokenizer.json"
 
@@ -19,7 +17,7 @@ class Teacher:
     """Where its weights lie. A trainer plans for them, loads them and frees them."""
 
     source: ModelSource
-    on_progress: Progress | None = None  # as `load_model` takes it
+    on_progress: OnProgress | None = None  # as `load_model` takes it
 
     def __post_init__(self) -> None:
         if self.config.canvas_length:
@@ -34,7 +32,7 @@ class Teacher:
 
     @classmethod
     async def of(
-        cls, student: Tokenizer, source: ModelSource, on_progress: Progress | None = None
+        cls, student: Tokenizer, source: ModelSource, on_progress: OnProgress | None = None
     ) -> Self:
         """Refuses a model with another tokenizer."""
         name = source.manifest.name
