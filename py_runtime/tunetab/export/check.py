@@ -17,6 +17,7 @@ from tunetab.export.reading_back import WrittenModel, read_gguf, read_safetensor
 from tunetab.export.request import Export
 from tunetab.formats.peft import LoraWeights, read_peft
 from tunetab.generation.adapters import read_gguf_adapter
+from tunetab.progress import unreported
 from tunetab.text.chat_settings import read_chat_settings
 from tunetab.text.tokenizer import Tokenizer
 
@@ -50,7 +51,7 @@ async def check_export(
     open_live: Callable[[], AbstractAsyncContextManager[Live]] | None,
     *,
     question: str = QUESTION,
-    begin: Begin = lambda stage, in_bytes: lambda done, total: None,
+    begin: Begin = lambda stage, in_bytes: unreported,
 ) -> Check:
     """Refuses an export that is wrong. One that cannot be run is only read back."""
     with ExitStack() as cleanup:
