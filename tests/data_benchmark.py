@@ -1,6 +1,6 @@
-"""Times chat rows from a file's bytes to examples in Chromium, with progress on.
+"""Times the page from choosing a file of chat rows to its report, in Chromium.
 
-The rows are runs of distinct lines of prose and code out of a folder's files, so that little
+The rows are runs of distinct lines of prose and code out of the installed packages, so that little
 repeats. Both templates run on SmolLM2's vocabulary, Qwen3.5's with its own splitting rules.
 """
 
@@ -9,26 +9,45 @@ import json
 import random
 import re
 import runpy
+import subprocess
+import sys
 import sysconfig
 import tempfile
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import cache
+from itertools import pairwise, product
+from os import environ
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 from huggingface_hub import hf_hub_download
+from playwright.sync_api import expect, sync_playwright
 
-from hosts import ChromiumHost
-from portable.text_pipeline import keep_for_timing, time_reading
+from page_user import ROWS, User
+from tiny_models import save_tiny_model
+from tiny_runs import write_files
 from tokenizer_families import family_files, published_template
 from tunetab.training.job import DEFAULT_MODEL
-from tunetab_server.store import ModelStore
 
 PROSE = re.compile(r"(?:[^\W\d_]+,? ){5}")
 MOST_LINES = 600_000
+PATIENCE_MS = 1_800_000
+# Notes the time of each change of the progress bar, and of the report's coming last.
+WATCH = """() => {
+    const times = [performance.now()];
+    const watch = (id, note) => new MutationObserver(note).observe(document.getElementById(id), {
+        attributes: true, childList: true, subtree: true,
+    });
+    watch("data-progress", () => times.push(performance.now()));
+    window.reported = new Promise((resolve) => {
+        watch("report-figures", () => resolve([...times, performance.now()]));
+    });
+}"""
 
 
-def read_lines(folder, rng):
+@cache
+def read_lines():
+    rng, folder = random.Random(0), Path(sysconfig.get_path("purelib"))
     paths = sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".md", ".txt"))
     rng.shuffle(paths)
     lines = {}
@@ -41,7 +60,9 @@ def read_lines(folder, rng):
     return [line for line in lines if "think>" not in line]
 
 
-def make_rows(lines, count, exchanges, rng):
+def make_rows(count, exchanges):
+    lines, rng = read_lines(), random.Random(0)
+
     def said(role, most):
         start = rng.randrange(len(lines) - most)
         text = lines[start : start + rng.randint(1, most)]
@@ -50,7 +71,7 @@ def make_rows(lines, count, exchanges, rng):
     rows = []
     for _ in range(count):
         messages = [said("system", 2)] if rng.random() < 0.3 else []
-        for _ in range(rng.choice(exchanges)):
+        for _ in range(exchanges):
             messages += [said("user", 3), said("assistant", 7)]
         rows.append(json.dumps({"messages": messages}, ensure_ascii=False))
     return "\n".join(rows).encode()
@@ -69,39 +90,69 @@ def model_files():
     return {"SmolLM2": smollm2, "Qwen3.5": qwen | {"tokenizer.json": json.dumps(real).encode()}}
 
 
-def browser_cpu_seconds():
+@contextmanager
+def serving(files):
+    """A tiny model with these tokenizer files. Gives the page's address."""
+    with tempfile.TemporaryDirectory() as home:
+        model = write_files(save_tiny_model(Path(home, "model"), vocab_size=50_000), files)
+        (model / "generation_config.json").unlink()
+        command = [sys.executable, "-m", "tunetab_server", "--port", "0", "--no-open", "--model"]
+        variables = environ | {"TUNETAB_HOME": home, "HF_HUB_OFFLINE": "1"}
+        with subprocess.Popen([*command, model], env=variables, stdout=subprocess.PIPE) as server:
+            try:
+                yield server.stdout.readline().decode().split()[-1]
+            finally:
+                server.terminate()
+
+
+def cpu_seconds():
     return {each.pid: sum(each.cpu_times()[:2]) for each in psutil.Process().children(True)}
+
+
+def time_report(page, url, path):
+    """In a new tab, so that no word has been tokenised before."""
+    page.set_default_timeout(PATIENCE_MS)
+    user = User(page).open(url)
+    user.choose(ROWS)  # which fetches the tokenizer
+    expect(page.locator("#plan-facts")).to_contain_text("GPU memory")
+    user.start_afresh()
+    expect(page.locator("#report")).to_be_hidden()
+    with page.expect_file_chooser() as chooser:
+        page.locator("#data-pick").click()
+    before = cpu_seconds()
+    page.evaluate(WATCH)
+    chooser.value.set_files(path)
+    expect(page.locator("#report:visible, #data-notice:visible")).to_be_visible()
+    assert page.locator("#data-notice:visible").all_inner_texts() == []
+    times = page.evaluate("reported")
+    cpu = max(seconds - before.get(pid, 0) for pid, seconds in cpu_seconds().items())
+    tokens, dropped = (page.locator(f"#report-{x}").inner_text() for x in ("tokens", "dropped"))
+    return (
+        f"{(times[-1] - times[0]) / 1000:.1f} s ({cpu:.1f} s of the tab's CPU time), at most "
+        f"{max(b - a for a, b in pairwise(times)) / 1000:.1f} s without progress; "
+        f"{path.stat().st_size / 1e6:.0f} MB, {tokens} tokens, {dropped} rows dropped"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="keeps the data files, which are made if absent")
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000])
-    parser.add_argument("--exchanges", type=int, nargs="+", default=[1, 1, 2, 3], help="a row's")
-    parser.add_argument("--text", type=Path, default=sysconfig.get_path("purelib"))
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--exchanges", type=int, nargs="+", default=[1, 3], help="in a row")
     args = parser.parse_args()
-    rng = random.Random(args.seed)
-    lines = read_lines(args.text, rng)
-    datas = [make_rows(lines, count, args.exchanges, rng) for count in args.rows]
+    paths = []
+    for exchanges, count in product(args.exchanges, args.rows):
+        paths.append(args.folder / f"{count}-rows-of-{exchanges}.jsonl")
+        if not paths[-1].exists():
+            write_files(args.folder, {paths[-1].name: make_rows(count, exchanges)})
     config = runpy.run_path(str(Path(__file__).parents[1] / "playwright.config.py"))
-    config = SimpleNamespace(**config | {"CALL_TIMEOUT_SECONDS": None})
+    expect.set_options(timeout=PATIENCE_MS)
     for template, files in model_files().items():
-        with (
-            tempfile.TemporaryDirectory() as home,
-            closing(ChromiumHost(config, ModelStore(Path(home)))) as host,
-        ):
-            for data in datas:
-                host.run(keep_for_timing, files, data)
-                before = browser_cpu_seconds()
-                seconds, silence, report = host.run(time_reading)
-                cpu = max(x - before.get(pid, 0) for pid, x in browser_cpu_seconds().items())
-                print(
-                    f"{template}: {report.rows:,} rows ({len(data) / 1e6:.0f} MB, "
-                    f"{report.examples:,} examples, {report.tokens:,} tokens, "
-                    f"{len(report.dropped)} dropped) in {seconds:.1f} s, {cpu:.1f} s of the tab's "
-                    f"CPU time, at most {silence:.1f} s without progress",
-                    flush=True,
-                )
+        with serving(files) as url, sync_playwright() as playwright:
+            for path in paths:
+                with closing(playwright.chromium.launch(**config["launch_options"]())) as browser:
+                    result = time_report(browser.new_page(), url, path)
+                print(f"{template}, {path.name}: {result}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,19 @@
 """What the trainer gets from a row, and what pages and commands show of it."""
 
-from itertools import groupby, pairwise
+import re
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from tunetab.text.chat import NO_LOSS, LabelledIds
 from tunetab.text.conversations import Conversation
 from tunetab.text.messages import as_json_message
 from tunetab.text.tokenizer import TextStream, Tokenizer
+
+_RUN = re.compile(b"\x01+")
 
 
 class Exchange(NamedTuple):
@@ -79,6 +84,13 @@ def count_supervised(sequence: Example | LabelledIds) -> int:
 
 
 def answer_starts(labels: list[int]) -> list[int]:
-    """Where each run of loss begins."""
-    steps = enumerate(pairwise([NO_LOSS, *labels]))
-    return [index for index, (before, label) in steps if before == NO_LOSS != label]
+    return [run.start() for run in _runs_of_loss(labels)]
+
+
+def answer_ends(labels: list[int]) -> list[int]:
+    return [run.end() for run in _runs_of_loss(labels)]
+
+
+def _runs_of_loss(labels: list[int]) -> Iterator[re.Match[bytes]]:
+    """Without a step of Python for each token."""
+    return _RUN.finditer((np.fromiter(labels, np.int32, len(labels)) != NO_LOSS).tobytes())

@@ -159,3 +159,7 @@ class ChatTemplate:
             return "".join(self._template.root_render_func(context))
         except Exception as error:  # a template is the model's own code, and may fail in any way
             raise TunetabError(f"The chat template rejects the conversation: {error}") from error
+        finally:
+            # A macro and its context hold each other. Left to the garbage collector, they would
+            # set off passes over every example read so far, which take longer than the rendering.
+            context.vars.clear()

@@ -1,12 +1,11 @@
 """Keeps what a model is validated on apart from what it is trained on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tunetab.errors import TunetabError
-from tunetab.text.chat import NO_LOSS
-from tunetab.text.example import Example
+from tunetab.text.example import Example, answer_ends
 from tunetab.text.report import RowNote
 
 _SPLIT_STREAM = 1  # apart from the other random streams under a run's seed
@@ -20,7 +19,8 @@ def split_validation(
     """(training, validation), each in file order. No validation example is trained on."""
     if fraction == 0:
         return list(examples), []
-    groups = _related_groups(examples)
+    lessons = list(map(_through_each_answer, examples))
+    groups = _related_groups(examples, lessons)
     # Only RandomState's stream is frozen across numpy versions, and a resume may cross them.
     order = np.random.RandomState((seed, _SPLIT_STREAM)).permutation(len(groups))
     shuffled = [groups[index] for index in order]
@@ -33,7 +33,7 @@ def split_validation(
         held.update(smallest)
 
     # Rows that only open alike are not related, but their first turns may be examples.
-    trained = _taught([each for index, each in enumerate(examples) if index not in held])
+    trained = {ids for index, each in enumerate(lessons) if index not in held for ids in each}
     held = {index for index in held if trained.isdisjoint(_whole(examples[index]))}
     if not held:
         raise TunetabError(
@@ -50,7 +50,7 @@ def without_overlap(
     validation: Sequence[Example], training: Sequence[Example]
 ) -> tuple[list[Example], list[RowNote]]:
     """For a separate file: its examples that are not trained on, and a note on each other row."""
-    trained = _taught(training)
+    trained = {ids for example in training for ids in _through_each_answer(example)}
     kept, notes = [], dict[RowNote, None]()
     for example in validation:
         if trained.isdisjoint(_whole(example)):
@@ -70,20 +70,16 @@ def _whole(example: Example) -> list[_Ids]:
     return [tuple(side.input_ids) for side in example.sequences]
 
 
-def _through_each_answer(example: Example) -> Iterator[_Ids]:
+def _through_each_answer(example: Example) -> list[_Ids]:
+    lessons = []
     for side in example.sequences:
-        yield tuple(side.input_ids)
+        lessons.append(ids := tuple(side.input_ids))
         if len(side.answers) > 1:
-            for end in range(1, len(side.labels)):
-                if side.labels[end] == NO_LOSS != side.labels[end - 1]:
-                    yield tuple(side.input_ids[:end])
+            lessons += [ids[:end] for end in answer_ends(side.labels)[:-1]]
+    return lessons
 
 
-def _taught(examples: Sequence[Example]) -> set[_Ids]:
-    return {ids for example in examples for ids in _through_each_answer(example)}
-
-
-def _related_groups(examples: Sequence[Example]) -> list[list[int]]:
+def _related_groups(examples: Sequence[Example], lessons: list[list[_Ids]]) -> list[list[int]]:
     """The examples of a row, with those of every row that repeats it or goes on from it."""
     parents = list(range(len(examples)))
 
@@ -96,7 +92,7 @@ def _related_groups(examples: Sequence[Example]) -> list[list[int]]:
     last_of_row = {(x.file, x.line, x.row): index for index, x in enumerate(examples)}
     row_ending = {ids: index for index in last_of_row.values() for ids in _whole(examples[index])}
     for index, example in enumerate(examples):
-        related = [row_ending[ids] for ids in _through_each_answer(example) if ids in row_ending]
+        related = [row for ids in lessons[index] if (row := row_ending.get(ids)) is not None]
         for other in [last_of_row[example.file, example.line, example.row], *related]:
             parents[root(index)] = root(other)
     groups: dict[int, list[int]] = {}
