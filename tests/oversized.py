@@ -5,10 +5,13 @@ import io
 import json
 import resource
 import struct
+import zipfile
+import zlib
 from pathlib import Path
 
 from tunetab.benchmark.shapes import SHAPES
 from tunetab.errors import TunetabError
+from tunetab.export.backup import read_backup
 from tunetab.formats.gguf_header import parse_header
 from tunetab.formats.manifest import read_manifest
 from tunetab.formats.peft import CONFIG_FILE, WEIGHTS_FILE, read_peft
@@ -17,6 +20,8 @@ from tunetab.generation.grammar import Grammar
 from tunetab.generation.options import check_options
 from tunetab.models.config import read_config
 from tunetab.models.lora import initial_lora
+from tunetab.text.columns import Columns
+from tunetab.text.rows import Rows
 from tunetab.text.template import ChatTemplate
 from tunetab.text.tokenizer import Tokenizer
 from tunetab.training.job import read_job
@@ -40,6 +45,25 @@ def _gguf(*fields):
 def _job(text):
     return read_job(text.encode(), name="job.yaml")
 
+
+def _data(name, *parts):
+    """Each part is some bytes, and how many MiB they are repeated to fill, or 0 for once."""
+    data = b"".join(part * max(1, (mib << 20) // len(part)) for part, mib in parts)
+    return list(Rows(data, Columns(), name=name).read())
+
+
+def _inflating_backup(declared):
+    """2 GiB of zeros in 2 MiB, under a directory that declares this size."""
+    packer, file = zlib.compressobj(wbits=-15), io.BytesIO()
+    mebibyte = packer.compress(bytes(1 << 20)) + packer.flush(zlib.Z_FULL_FLUSH)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("tunetab-backup.json", mebibyte * 2048 + packer.flush())
+        [entry] = archive.infolist()
+        entry.compress_type, entry.file_size = zipfile.ZIP_DEFLATED, declared
+    return read_backup(file, name="a.tunetab")
+
+
+_LONG_ROW = "more than 16,000,000 characters"
 
 # By name: the attempt, and words of its refusal.
 CASES = {
@@ -67,6 +91,16 @@ CASES = {
     "job nesting": (lambda: _job("[" * 1000), "recursion"),
     "job aliases": (lambda: _job(f"meta:\n  a0: &a0 x\n{_ALIASES}\njob: *a12"), "values"),
     "job merges": (lambda: _job(f"meta:\n  a0: &a0 {{x: 1}}\n{_MERGES}"), "values"),
+    "JSON job nesting": (lambda: read_job(_DEEP, name="job.json"), "recursion"),
+    "data size": (lambda: Rows(bytes(500 << 20), Columns(), name="a.csv"), "the limit is 256 MiB"),
+    "data nesting": (lambda: _data("a.jsonl", (b'{"a":', 20)), "more than 64 levels deep"),
+    "JSON row": (lambda: _data("a.json", (b'{"a":[', 0), (b'"abcde",', 120)), _LONG_ROW),
+    "table row": (lambda: _data("a.csv", (b"text\n", 0), (b"ab,", 60)), _LONG_ROW),
+    "table header": (lambda: _data("a.csv", (b"ab,", 60)), _LONG_ROW),
+    "table cell": (lambda: _data("a.csv", (b'text\n"', 0), (b"a" * 999 + b"\n", 150)), _LONG_ROW),
+    "table columns": (lambda: _data("a.csv", (b"text", 0), (b",abcdefg", 1)), "1,000 columns"),
+    "backup size": (lambda: _inflating_backup(2 << 30), "unpacks to far more"),
+    "backup with a false size": (lambda: _inflating_backup(1000), "is damaged"),
 }
 
 if __name__ == "__main__":

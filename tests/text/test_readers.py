@@ -112,6 +112,14 @@ def test_any_row_is_accounted_for_or_refused(model_named, fields, message):
         read_or_refuse(model_named("qwen3").chat, jsonl([plain, row | fields]), "a.jsonl")
 
 
+LONG_ROW = b'{"text": "%b"}\n' % (b"a" * 1_000_000)
+
+
+def test_rows_in_a_wrapper_may_together_exceed_the_limit_on_one():
+    records, _ = read_records(b'{"data": [%b]}' % b",".join([LONG_ROW] * 17), {}, name="a.json")
+    assert [record.line for record in records] == [*range(1, 18)]
+
+
 def nested(depth):
     return b'{"prompt": "a", "completion": "B", "x": %b}' % (b"[" * depth + b"]" * depth)
 
@@ -120,7 +128,9 @@ def nested(depth):
     ("name", "make", "reason"),
     [
         ("a.json", lambda: nested(64), "line 1: .* more than 64 levels deep"),
-        ("a.json", lambda: b'\n"%b"' % (b"a" * 16_000_000), "line 2: The row has 16,000,002 char"),
+        ("a.json", lambda: b'\n{"text":"%b"}' % (b"a" * 15_999_990), "line 2: .* 16,000,000 char"),
+        ("a.csv", lambda: b"text\n" + b"a" * 16_000_001, "line 2: .* 16,000,000 char"),
+        ("a.json", lambda: b'{"text": "a"\n' + LONG_ROW * 17, "line 1: The row is not valid JSON"),
         ("a.json", lambda: b'{"text": "a"\n' * 99, "line 1: The row is not valid JSON"),
         ("a.csv", lambda: b"text" + b"".join(b",%d" % i for i in range(1000)), "1,000 columns"),
         ("a.json", lambda: jsonl([{"messages": [{}] * 2001}]), "more than 2,000 messages"),
@@ -136,11 +146,10 @@ def test_data_beyond_a_limit_is_refused_by_name(smollm2_chat, name, make, reason
 def test_limits_on_rows_hold_for_tables_and_json(smollm2_chat, monkeypatch):
     assert read_dataset(nested(63), smollm2_chat, max_length=99).report.whole == 1
     monkeypatch.setattr(limits, "MOST_ROWS", 2)
-    monkeypatch.setattr(limits, "MOST_ROW_CHARACTERS", 20)
     for name, data, reason in [
         ("a.csv", b"text\na\nb\nc", "more than 2 rows"),
         ("a.jsonl", b'{"text": "a"}' * 3, "more than 2 rows"),
-        ("a.csv", b"text\n" + b"a" * 21, "line 2: The row has 21 characters"),
+        ("a.json", b'{"data": [%b' % (b'{"text": "a"},' * 3), "more than 2 rows"),
     ]:
         with pytest.raises(TunetabError, match=reason):
             read_dataset(data, smollm2_chat, max_length=99, name=name)

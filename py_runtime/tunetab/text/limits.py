@@ -25,9 +25,8 @@ def check_row_count(count: int, *, name: str) -> None:
         raise TunetabError(f"{name} has more than {MOST_ROWS:,} rows. Train on a part of it.")
 
 
-def check_row_length(characters: int, *, name: str, line: int) -> None:
-    if characters > MOST_ROW_CHARACTERS:
-        raise TunetabError(
-            f"{name}, line {line}: The row has {characters:,} characters, and the limit is "
-            f"{MOST_ROW_CHARACTERS:,}."
-        )
+def too_long_row(*, name: str, line: int) -> TunetabError:
+    return TunetabError(
+        f"{name}, line {line}: The row has more than {MOST_ROW_CHARACTERS:,} characters, which is "
+        "the limit, or it opens a quote or a bracket that is not closed."
+    )

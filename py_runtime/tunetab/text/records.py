@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from tunetab.errors import TunetabError
-from tunetab.text.limits import check_row_length
+from tunetab.text.limits import check_row_count, too_long_row
 from tunetab.text.report import count_of
-from tunetab.text.strict_json import parse_at
+from tunetab.text.strict_json import TooLongError, parse_at
 
 # Joining files leaves byte-order marks between rows, and cutting up an array leaves commas.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
 _BETWEEN_MEMBERS = re.compile(r"[\s,:]*")
+_LIST_OF_OBJECTS = re.compile(r"\[\s*+\{")
 _COMMENT = re.compile("(//|#).*")
 
 
@@ -32,7 +33,7 @@ def read_json_records(
     What is not read is added to `notes`.
     """
     line, counted, position, in_array, comments = 1, 0, 0, False, 0
-    if wrapped := _find_wrapped(text, is_column):
+    if wrapped := _find_wrapped(text, is_column, name=name):
         key, position, end = wrapped
         text = text[:end]
         notes.append(f"{name}: The rows are those under {key[:40]!r}. Nothing else is read.")
@@ -54,9 +55,10 @@ def read_json_records(
                 f"{name}, line {line}: The row is not valid JSON ({problem} at line "
                 f"{error.lineno}, column {error.colno}, near {near!r})."
             ) from error
+        except TooLongError as error:
+            raise too_long_row(name=name, line=line) from error
         except ValueError as error:
             raise TunetabError(f"{name}, line {line}: The row cannot be read: {error}.") from error
-        check_row_length(position - counted, name=name, line=line)
         yield Record(line, value)
     if in_array:
         raise TunetabError(f"{name} ends before the ] that closes its array, so it is cut short.")
@@ -64,7 +66,9 @@ def read_json_records(
         notes.append(f"{name}: Not read: {count_of(comments, 'comment')} between the rows.")
 
 
-def _find_wrapped(text: str, is_column: Callable[[str], bool]) -> tuple[str, int, int] | None:
+def _find_wrapped(
+    text: str, is_column: Callable[[str], bool], *, name: str
+) -> tuple[str, int, int] | None:
     """The key and span of the only list of objects in a file like {"data": [...]}."""
     position, lists = _skip(_BETWEEN_ROWS, text, 0), []
     if not text.startswith("{", position):
@@ -76,12 +80,23 @@ def _find_wrapped(text: str, is_column: Callable[[str], bool]) -> tuple[str, int
             if not isinstance(key, str) or is_column(key):
                 return None
             start = _skip(_BETWEEN_MEMBERS, text, position)
-            value, position = parse_at(text, start)
-            if isinstance(value, list) and value and isinstance(value[0], dict):
+            if _LIST_OF_OBJECTS.match(text, start):
+                position = _end_of_rows(text, start + 1, name=name)
                 lists.append((key, start, position))
+            else:
+                _, position = parse_at(text, start)
         if len(lists) == 1 and not text[position + 1 :].strip():
             return lists[0]
     return None
+
+
+def _end_of_rows(text: str, position: int, *, name: str) -> int:
+    """Row by row, since together they may be longer than one may be."""
+    rows = 0
+    while not text.startswith("]", position := _skip(_BETWEEN_ROWS, text, position)):
+        check_row_count(rows := rows + 1, name=name)
+        _, position = parse_at(text, position)
+    return position + 1
 
 
 def _skip(gap: re.Pattern[str], text: str, position: int) -> int:

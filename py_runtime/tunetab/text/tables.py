@@ -6,20 +6,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from operator import itemgetter
 from typing import NamedTuple
 
 from tunetab.errors import TunetabError
 from tunetab.text.columns import MAPPING_ADVICE, count_known
 from tunetab.text.fields import list_keys, plain_key
-from tunetab.text.limits import MOST_COLUMNS, MOST_ROWS, check_row_count, check_row_length
+from tunetab.text.limits import (
+    MOST_COLUMNS,
+    MOST_ROW_CHARACTERS,
+    MOST_ROWS,
+    check_row_count,
+    too_long_row,
+)
 from tunetab.text.records import Record
 from tunetab.text.report import count_of
 
 # The first stands for none: a file of one column need not quote its commas.
 _SEPARATORS = "\0,;\t|"
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t ]*(?=\n|$)', re.IGNORECASE)
-_LINE = re.compile(".*\n|.+")
+_LINE = re.compile(".*+\n|.+")
 _ROWS_SEARCHED_FOR_HEADER = 30
 
 csv.field_size_limit(2**31 - 1)  # by default a cell ends at 128 KiB, which a document exceeds
@@ -57,6 +62,8 @@ def read_table(
     """The rows, and a note on each kind of line that is not one."""
     header = find_header(text, mapped) or _likely_header(text)
     if header is None:
+        if text.strip():
+            raise too_long_row(name=name, line=1)
         return [], []
     if not (header.known or any_header):
         raise TunetabError(
@@ -75,7 +82,6 @@ def read_table(
 
     records = []
     for line, cells in rows:
-        check_row_length(sum(map(len, cells)), name=name, line=line)
         if _width(cells[len(keys) :]):
             raise TunetabError(
                 f"{name}, line {line}: The row has {len(cells)} cells and the header has "
@@ -96,9 +102,11 @@ def read_table(
     return records, notes
 
 
-class _QuotingError(csv.Error):
-    def __init__(self, line: int) -> None:
-        self.line = line
+class _RowError(csv.Error):
+    """A row breaks the rules of quoting, unless it is too long to tell."""
+
+    def __init__(self, line: int, *, too_long: bool) -> None:
+        self.line, self.too_long = line, too_long
 
 
 def _read_body(text: str, header: Header, *, name: str) -> tuple[list[_Row], list[str]]:
@@ -109,13 +117,16 @@ def _read_body(text: str, header: Header, *, name: str) -> tuple[list[_Row], lis
     read = partial(_rows, text, separator, spaced=spaced, first_line=header.line)
     try:
         return list(islice(read(), 1, MOST_ROWS + 2)), []
-    except _QuotingError as error:
+    except _RowError as error:
         # TSV that a script joined with tabs has no quoting, and then every line is a whole row.
         if separator == "\t" and '"' not in header_text:
-            rows = list(islice(read(quoted=False), 1, MOST_ROWS + 2))
-            if all(len(cells) == len(header.cells) for _, cells in rows):
-                why = f"line {error.line} shows that they do not enclose cells"
-                return rows, [f"{name}: Double quotes are read as text, since {why}."]
+            with suppress(_RowError):
+                rows = list(islice(read(quoted=False), 1, MOST_ROWS + 2))
+                if all(len(cells) == len(header.cells) for _, cells in rows):
+                    why = f"line {error.line} shows that they do not enclose cells"
+                    return rows, [f"{name}: Double quotes are read as text, since {why}."]
+        if error.too_long:
+            raise too_long_row(name=name, line=error.line) from error
         raise TunetabError(
             f"{name}, line {error.line}: A cell opens with a double quote and does not end with "
             'one. Put the whole cell in quotes, and write each quote inside it twice ("").'
@@ -137,22 +148,31 @@ def _rows(
     first_line: int = 1,
 ) -> Iterator[_Row]:
     """Those that are not empty."""
-    lines = map(itemgetter(0), islice(_LINE.finditer(text), first_line - 1, None))
+    line, length = first_line, 0
+
+    def lines() -> Iterator[str]:
+        """A row is measured before it is parsed: its cells may take twenty times the memory."""
+        nonlocal length
+        for found in islice(_LINE.finditer(text), first_line - 1, None):
+            length += found.end() - found.start()
+            if length > MOST_ROW_CHARACTERS:
+                raise csv.Error
+            yield found[0]
+
     reader = csv.reader(
-        lines,
+        lines(),
         delimiter=separator,
         skipinitialspace=spaced,
         strict=strict,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
-    line = first_line
     try:
         for cells in reader:
             if _width(cells):
                 yield line, cells
-            line = first_line + reader.line_num
+            line, length = first_line + reader.line_num, 0
     except csv.Error as error:
-        raise _QuotingError(line) from error
+        raise _RowError(line, too_long=length > MOST_ROW_CHARACTERS) from error
 
 
 def _is_padded(cell: str) -> bool:
@@ -168,7 +188,9 @@ def _likely_header(text: str) -> Header | None:
     best, most = None, 0
     for separator in _separators(text):
         early = islice(_rows(text, separator, spaced=True, strict=False), _ROWS_SEARCHED_FOR_HEADER)
-        rows = list(early)
+        rows: list[_Row] = []
+        with suppress(_RowError):
+            rows += early
         widths = [_width(cells) for _, cells in rows]
         for (line, cells), width in zip(rows, widths, strict=True):
             if (score := 1 + (width > 1) * widths.count(width)) > most:
