@@ -133,9 +133,10 @@ def test_special_token_text_in_content_stays_text(model):
     assert answer == text + model.end
 
 
-def test_an_answer_of_weight_zero_is_only_context(model):
+@pytest.mark.parametrize("spelt", [int, str])
+def test_an_answer_of_weight_zero_is_only_context(model, spelt):
     messages = dialogue("a", "B", "c", "D")
-    messages[1]["weight"] = 0
+    messages[1]["weight"], messages[3]["weight"] = spelt(0), spelt(1)
     assert answers(model.chat, label(model.chat, messages)) == [
         (model.chat.prompt_ids(messages[:3]), "D" + model.end)
     ]

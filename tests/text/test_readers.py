@@ -120,6 +120,12 @@ def test_rows_in_a_wrapper_may_together_exceed_the_limit_on_one():
     assert [record.line for record in records] == [*range(1, 18)]
 
 
+@pytest.mark.parametrize("row", [b'{"text": "a", }', b'{"messages": [{},\n]}'])
+def test_a_comma_after_the_last_item_is_named(row):
+    with pytest.raises(TunetabError, match=r"line 2: .*comma"):
+        list(read_records(b"{}\n" + row, {}, name="a.jsonl")[0])
+
+
 def nested(depth):
     return b'{"prompt": "a", "completion": "B", "x": %b}' % (b"[" * depth + b"]" * depth)
 

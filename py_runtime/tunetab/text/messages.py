@@ -67,11 +67,11 @@ def read_message(value: object, *, number: int) -> Message:
         if inline and inline[1].strip():
             reasoning, content = inline[1].strip("\n"), content[inline.end() :]
     weight = fields.get("weight", 1)
-    if weight not in (0, 1):
+    if weight not in (0, 1, "0", "1"):
         raise MalformedError(f"{subject}'s weight is {weight!r}, not 0 or 1.")
     calls = read_calls(calls, subject=subject) if calls else []
     tool_fields = {"tool_calls": calls} if calls else {}
-    return Message(role, content, reasoning, trained=weight == 1, tool_fields=tool_fields)
+    return Message(role, content, reasoning, trained=int(weight) == 1, tool_fields=tool_fields)
 
 
 def as_json_message(message: Message) -> dict[str, Any]:

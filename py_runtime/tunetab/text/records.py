@@ -15,6 +15,7 @@ from tunetab.text.strict_json import TooLongError, parse_at
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
 _BETWEEN_MEMBERS = re.compile(r"[\s,:]*")
 _LIST_OF_OBJECTS = re.compile(r"\[\s*+\{")
+_LAST_COMMA = re.compile(r",\s*+[]}]\Z")
 _COMMENT = re.compile("(//|#).*")
 
 
@@ -50,6 +51,8 @@ def read_json_records(
             value, position = parse_at(text, position)
         except json.JSONDecodeError as error:
             problem = error.msg.removesuffix(" at")
+            if _LAST_COMMA.search(text, position, error.pos + 1):
+                problem = "A comma follows the last item"
             near = text[max(position, error.pos - 12) : error.pos + 12].strip()
             raise TunetabError(
                 f"{name}, line {line}: The row is not valid JSON ({problem} at line "
