@@ -63,6 +63,7 @@ def _inflating_backup(declared):
     return read_backup(file, name="a.tunetab")
 
 
+_TOO_DEEP = "more than 128 deep"
 _LONG_ROW = "more than 16,000,000 characters"
 
 # By name: the attempt, and words of its refusal.
@@ -80,9 +81,9 @@ CASES = {
     "GGUF array": (lambda: _gguf(struct.pack("<QQcIIQ", 1, 1, b"a", 9, 8, 1 << 40)), "items"),
     "grammar size": (lambda: Grammar.from_gbnf('root ::= "' + "a" * 10**7 + '"'), "250,000"),
     "grammar nesting": (lambda: Grammar.from_gbnf("root ::= " + "(" * 10**5), "64"),
-    "schema nesting": (lambda: Grammar.from_json_schema(_DEEP.decode()), "more than 128 deep"),
-    "manifest nesting": (lambda: read_manifest(b'{"config":' + _DEEP + b"}"), "recursion"),
-    "adapter nesting": (lambda: read_peft({CONFIG_FILE: _DEEP, WEIGHTS_FILE: b""}), "recursion"),
+    "schema nesting": (lambda: Grammar.from_json_schema(_DEEP.decode()), _TOO_DEEP),
+    "manifest nesting": (lambda: read_manifest(b'{"config":' + _DEEP + b"}"), _TOO_DEEP),
+    "adapter nesting": (lambda: read_peft({CONFIG_FILE: _DEEP, WEIGHTS_FILE: b""}), _TOO_DEEP),
     "tokenizer nesting": (lambda: Tokenizer(b'{"decoder":' + _DEEP + b"}"), "recursion"),
     "template nesting": (
         lambda: ChatTemplate("{{" + "(" * 5000 + ")" * 5000 + "}}", named_tokens={}),
@@ -91,7 +92,7 @@ CASES = {
     "job nesting": (lambda: _job("[" * 1000), "recursion"),
     "job aliases": (lambda: _job(f"meta:\n  a0: &a0 x\n{_ALIASES}\njob: *a12"), "values"),
     "job merges": (lambda: _job(f"meta:\n  a0: &a0 {{x: 1}}\n{_MERGES}"), "values"),
-    "JSON job nesting": (lambda: read_job(_DEEP, name="job.json"), "recursion"),
+    "JSON job nesting": (lambda: read_job(_DEEP, name="job.json"), _TOO_DEEP),
     "data size": (lambda: Rows(bytes(500 << 20), Columns(), name="a.csv"), "the limit is 256 MiB"),
     "data nesting": (lambda: _data("a.jsonl", (b'{"a":', 20)), "more than 64 levels deep"),
     "JSON row": (lambda: _data("a.json", (b'{"a":[', 0), (b'"abcde",', 120)), _LONG_ROW),

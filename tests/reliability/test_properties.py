@@ -18,11 +18,13 @@ from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.manifest import read_manifest
 from tunetab.formats.peft import CONFIG_FILE, read_peft, write_peft
 from tunetab.formats.session import Conditions, SessionHeader, read_session, write_session
+from tunetab.formats.settings import describe, with_settings
 from tunetab.generation.grammar import Grammar
 from tunetab.generation.stopping import StopFilter
 from tunetab.models.config import read_config
 from tunetab.text.chat import ChatFormat
 from tunetab.text.tokenizer import TextStream
+from tunetab.training.job import Process, read_job, write_job
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
@@ -141,6 +143,52 @@ def test_any_text_compiles_or_is_refused_as_a_grammar_and_as_a_pattern(text):
         assert isinstance(Grammar.from_gbnf(f"root ::= {text}"), Grammar)
     with suppress(TunetabError):
         assert isinstance(Grammar.from_json_schema({"type": "string", "pattern": text}), Grammar)
+
+
+_YAML = [*"\n\t :-[]{},'\"\\#|>?!&*~a1.", "\n  ", ": ", "- ", "<<", "&a ", "*a", "null", "1e9", "é"]
+_YAML += [
+    "!!int ",
+    "!!float ",
+    "!!bool ",
+    "!!binary ",
+    "!!timestamp ",
+    "!!set ",
+    "!!map ",
+    "\\ud800",
+]
+_yaml_texts = st.lists(st.sampled_from(_YAML), max_size=6).map("".join)
+
+
+@settings(seeded, max_examples=300)
+@given(
+    text=_yaml_texts,
+    place=st.sampled_from(
+        ["%s", "meta: %s", "meta: {a: %s}", "format_version: %s", 'config: {name: "%s"}']
+    ),
+    name=st.sampled_from(["job.yaml", "job.yaml", "job.json"]),
+)
+def test_any_text_is_refused_as_a_job_or_reads_back_once_written(text, place, name):
+    try:
+        job = read_job((place % text).encode(), name=name)
+    except TunetabError as error:
+        assert str(error).encode().startswith(name.encode())  # noqa: PT017 (either is right)
+    else:
+        assert read_job(write_job(job)) == job
+
+
+@settings(seeded, max_examples=300)
+@given(
+    key=st.sampled_from([setting.key for setting in describe(Process)]),
+    value=_yaml_texts | st.sampled_from([*_ODD_VALUES, "nan", "1e999", "[NaN]", "9" * 30]),
+    name=st.sampled_from(["job.yaml", "job.json", "job.json", "job.json"]),
+)
+def test_any_value_is_refused_for_a_setting_or_reads_back_once_written(key, value, name):
+    try:
+        process = with_settings(Process(), {key: value})
+    except TunetabError as error:
+        assert key.split(".")[0] in str(error) or key.split(".")[-1] in str(error)  # noqa: PT017
+    else:
+        assert read_job(write_job(process, name=name), name=name).process == process
 
 
 def _with_one_byte_changed(draw, data):

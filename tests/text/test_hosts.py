@@ -3,7 +3,7 @@
 import pytest
 import tokenizers
 
-from portable.text_pipeline import encode_all, read_folder
+from portable.text_pipeline import encode_all, read_folder, refusals_of_json
 from tokenizer_families import FAMILIES, random_texts, tokenizer_json
 from tunetab.errors import TunetabError
 from tunetab.examples import BUNDLED
@@ -40,3 +40,8 @@ def test_a_folder_is_the_same_on_each_host(host, model_named):
 def test_deep_nesting_is_refused_and_does_not_overflow_a_stack(host, model_named, row):
     with pytest.raises(TunetabError, match="line 1"):
         host.run(read_folder, model_named("qwen3").files, row)
+
+
+def test_deep_nesting_in_other_files_does_not_overflow_a_stack_either(host):
+    refusals = host.run(refusals_of_json, b'{"a":' * 200_000)
+    assert ["more than 128 deep" in refusal for refusal in refusals] == [True] * 4

@@ -72,16 +72,16 @@ def test_unquoted_values_are_read_by_the_type_of_their_setting():
     process = read_job(b"""
 config:
   process:
-    - train: {steps: 010, shuffle: No, lr_scheduler: Cosine}
+    - train: {steps: 010, lr: !!float 1e-4, shuffle: No, lr_scheduler: Cosine}
       save: {dtype: float16}
       sample:
         neg:
-        prompts: [No, 1:30, 1.50, 2026-03-04]
+        prompts: [No, 1:30, 1.50, 2026-03-04, "\\ud83c\\udf75"]
 """).process
     train = process.train
     assert (train.steps, train.shuffle, train.lr_scheduler) == (10, False, "cosine")
     assert (process.save.dtype, process.sample.neg) == ("f16", "")
-    assert process.sample.prompts == ("No", "1:30", "1.50", "2026-03-04")
+    assert process.sample.prompts == ("No", "1:30", "1.50", "2026-03-04", "🍵")
 
 
 @pytest.mark.parametrize(
@@ -91,6 +91,8 @@ config:
         ("[1]", "must hold keys and values"),
         (f"[{'row, ' * 99}]", "must hold keys and values, not .{80}.$"),
         ("config: [", "cannot be read"),
+        ('config: {name: "\\ud83c"}', "half of a character"),
+        pytest.param(f"format_version: {'9' * 5000}", "format_version cannot be", id="digits"),
         ("```yaml\njob: train\n```", "Take away any ``` lines"),
         ("job:\xa0train\nconfig: {}", "no-break spaces"),
         ("config:\n\xa0\xa0name: a", r"Unknown setting '\\xa0\\xa0name'"),

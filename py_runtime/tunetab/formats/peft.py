@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
 from tunetab.formats.names import nested_name, text_only_name
+from tunetab.formats.nesting import shallow
 from tunetab.formats.safetensors import read_tensors, write_tensors
 
 CONFIG_FILE = "adapter_config.json"
@@ -204,10 +205,10 @@ def read_peft(files: Mapping[str, bytes]) -> LoraWeights:
                 "adapter_model.bin is a pickle, which Tunetab does not open."
             )
     try:
-        options = msgspec.convert(json.loads(files[CONFIG_FILE]), dict[str, Any])
+        options = msgspec.convert(json.loads(shallow(files[CONFIG_FILE])), dict[str, Any])
         _refuse_unsupported(options)
         config = msgspec.convert(options, _Config)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise TunetabError(f"The adapter's {CONFIG_FILE} cannot be read: {error}") from error
 
     tensors, _ = read_tensors(files[WEIGHTS_FILE], name=WEIGHTS_FILE)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
 from tunetab.formats.bounds import Count
+from tunetab.formats.nesting import shallow
 
 LENGTH_BYTES = 8
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
@@ -61,10 +62,10 @@ def read_header(data: bytes, *, file_size: int | None = None, name: str = "The f
         file_size = len(data)
     data_start = header_size(data[:LENGTH_BYTES], file_size=file_size, name=name)
     try:
-        entries = msgspec.json.decode(data[LENGTH_BYTES:data_start], type=dict[str, Any])
+        entries = msgspec.json.decode(shallow(data[LENGTH_BYTES:data_start]), type=dict[str, Any])
         metadata = msgspec.convert(entries.pop(_METADATA, None) or {}, dict[str, str])
         tensors = msgspec.convert(entries, dict[str, TensorInfo])
-    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
+    except ValueError as error:
         raise _damaged(name, f"its header cannot be read ({error})") from error
 
     covered = 0

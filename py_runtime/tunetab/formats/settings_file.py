@@ -7,11 +7,13 @@ from typing import Any
 import yaml
 
 from tunetab.errors import TunetabError
+from tunetab.formats.nesting import shallow
 from tunetab.formats.unquoted import Unquoted
 
 MAX_VALUES = 100_000
 
-_NULL, _MERGE, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
+_TAG = "tag:yaml.org,2002:"
+_NULL, _MERGE, _TEXT = (f"{_TAG}{name}" for name in ("null", "merge", "str"))
 _SIGNS_OF_PASTING = {
     "\N{NO-BREAK SPACE}".encode(): "It holds no-break spaces, which YAML does not count as spaces",
     b"```": "Take away any ``` lines around it",
@@ -22,9 +24,14 @@ def parse_settings_file(data: bytes, *, name: str) -> object:
     """The file is JSON if its name says so, else YAML."""
     try:
         if _is_json(name):
-            given = json.loads(data, object_pairs_hook=_without_repeats) if data.strip() else None
+            text = shallow(data) if data.strip() else b"null"
+            given = json.loads(text, object_pairs_hook=_without_repeats)
         else:
             given = yaml.load(data, _Loader)
+        json.dumps(given, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        half = ord(error.object[error.start])
+        raise TunetabError(f"{name} holds \\u{half:04x}, which is half of a character.") from error
     except yaml.MarkedYAMLError as error:
         hints = [hint for mark, hint in _SIGNS_OF_PASTING.items() if mark in data]
         problem = ". ".join([_describe(error), *hints])
@@ -82,6 +89,8 @@ class _Loader(yaml.SafeLoader):
     YAML's own guesses make text of 1e-4, 8 of 010, 90 of 1:30 and false of the prompt "No".
     """
 
+    yaml_constructors = {}  # noqa: RUF012 (PyYAML declares it on the class)
+
     def resolve(self, kind: type, value: Any, implicit: Any) -> Any:
         tag = super().resolve(kind, value, implicit)
         return _TEXT if kind is yaml.ScalarNode and tag not in (_NULL, _MERGE) else tag
@@ -103,12 +112,22 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
-        text = super().construct_scalar(node)
+        # Text that was written for JSON has an emoji as two escapes, which PyYAML leaves apart.
+        units = super().construct_scalar(node).encode("utf-16", "surrogatepass")
+        text = units.decode("utf-16", "surrogatepass")
         return text if getattr(node, "style", None) else Unquoted(text)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _without_repeats((str(key.value), value) for key, value in node.value)
+        if isinstance(node, yaml.MappingNode):  # PyYAML refuses any other under the tag !!map
+            _without_repeats((str(key.value), value) for key, value in node.value)
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+
+# A tag such as !!float changes nothing, and one for a type that JSON lacks is refused.
+for _name in ("str", "int", "float", "bool"):
+    _Loader.yaml_constructors[f"{_TAG}{_name}"] = _Loader.construct_yaml_str
+for _tag in (_NULL, f"{_TAG}seq", f"{_TAG}map", None):
+    _Loader.yaml_constructors[_tag] = yaml.SafeLoader.yaml_constructors[_tag]
 
 
 class _Dumper(yaml.SafeDumper):

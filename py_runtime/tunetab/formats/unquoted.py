@@ -8,6 +8,7 @@ from contextlib import suppress
 from msgspec import inspect
 
 from tunetab.errors import TunetabError
+from tunetab.formats.nesting import shallow
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _OTHER_SPELLINGS = {
@@ -71,7 +72,7 @@ def _read_list(text: str, info: inspect.Type, key: str) -> object:
 
 def read_scalar_or_json(text: str) -> object:
     """What is neither stays text, for the check of its type to accept or to refuse."""
-    for read in (int, float, json.loads):
+    for read in (int, float, lambda text: json.loads(shallow(text.encode()))):
         with suppress(ValueError):
             return read(text)
     return _TRUTH.get(text.lower(), str(text))

@@ -3,6 +3,7 @@
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.nesting import shallow
 
 
 class FormatVersionError(TunetabError):
@@ -14,8 +15,8 @@ class _Versioned(msgspec.Struct):
 
 
 def json_version(data: bytes) -> int:
-    """Raises ValueError or RecursionError unless it is a JSON object with a `format_version`."""
-    return msgspec.json.decode(data, type=_Versioned).format_version
+    """Raises ValueError unless it is a JSON object with a `format_version`."""
+    return msgspec.json.decode(shallow(data), type=_Versioned).format_version
 
 
 def require_version(found: int, known: int, *, subject: str, otherwise: str = "") -> None:

@@ -96,7 +96,7 @@ def read_job(data: bytes, *, name: str = "job.yaml") -> Job:
     """The file is JSON if its name says so, else YAML."""
     given = parse_settings_file(data, name=name)
     version = str(given.get("format_version")) if isinstance(given, dict) else ""
-    if version.isdecimal() and int(version) > FORMAT_VERSION:
+    if version.isdecimal() and len(version) < 10 and int(version) > FORMAT_VERSION:
         require_version(int(version), FORMAT_VERSION, subject=name)
     try:
         return read_settings(Job, given)

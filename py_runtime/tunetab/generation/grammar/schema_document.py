@@ -1,7 +1,6 @@
 """Reads a JSON Schema, checks every keyword that can apply, and resolves its references."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args
@@ -11,6 +10,7 @@ import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.formats.bounds import Count
+from tunetab.formats.nesting import shallow
 from tunetab.generation.grammar.expressions import MAX_NESTING
 from tunetab.generation.grammar.formats import (
     DESCRIPTIVE_FORMATS,
@@ -77,21 +77,11 @@ def schema_text(schema: Mapping[str, Any] | bool | str) -> str:
 def read_schema(text: str) -> Schema:
     if len(text) > MAX_CHARACTERS:
         raise TunetabError(f"The JSON Schema is too large: over {MAX_CHARACTERS:,} characters.")
-    _check_nesting(text)
     try:
-        document = msgspec.json.decode(text)
-    except (msgspec.DecodeError, UnicodeError) as error:
+        document = msgspec.json.decode(shallow(text.encode()))
+    except ValueError as error:
         raise TunetabError(f"The JSON Schema is not valid JSON: {error}.") from error
     return _Reader(document).read()
-
-
-def _check_nesting(text: str) -> None:
-    """Before parsing, which recurses on a tab's small stack. A level of schema is two of JSON."""
-    depth = 0
-    for symbol in re.findall(r'"(?:[^"\\]|\\.)*+"?|([][{}])', text):
-        depth += (symbol in ("[", "{")) - (symbol in ("]", "}"))
-        if depth > 2 * MAX_NESTING:
-            raise TunetabError(f"The JSON Schema is nested more than {2 * MAX_NESTING} deep.")
 
 
 class _Reader:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
+from tunetab.formats.nesting import shallow
 from tunetab.formats.settings import with_settings
 from tunetab.generation.completion import CompletionParams
 from tunetab.generation.grammar import Grammar
@@ -129,7 +130,7 @@ def _constrained(params: CompletionParams, settings: ChatSettings) -> Completion
         return replace(params, grammar=settings.grammar)
     if settings.constraint == "json_schema":
         try:
-            schema = json.loads(settings.json_schema.strip() or "{}")
+            schema = json.loads(shallow(settings.json_schema.strip().encode() or b"{}"))
         except ValueError as error:
             raise TunetabError(f"The schema is not JSON. {error}.") from error
         if not isinstance(schema, dict):
