@@ -27,7 +27,7 @@ from page_user import ROWS, User
 from tiny_models import save_tiny_model
 from tiny_runs import write_files
 from tokenizer_families import family_files, published_template
-from tunetab.training.job import DEFAULT_MODEL
+from tunetab.training.sections import DEFAULT_MODEL
 
 PROSE = re.compile(r"(?:[^\W\d_]+,? ){5}")
 MOST_LINES = 600_000
