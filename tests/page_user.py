@@ -20,6 +20,12 @@ ROWS = [
     for word in ["cat", "dog", "mat", "rain", "one", "two", "three"]
 ]
 
+# All that the page may ask of its server. None has room for anything of the user's.
+_FETCHED = re.compile(
+    r"|static/[\w@/.-]+|api/(models|gpu)|models/[0-9a-f]+/manifest\.json|blobs/[0-9a-f]{64}"
+)
+_POSTED = ("api/imports", "api/plans")
+
 
 class User:
     """Finds controls as a person does, by role and label."""
@@ -49,9 +55,26 @@ class User:
         hosts = {urlsplit(request.url.removeprefix("blob:")).netloc for request in self.requests}
         assert hosts - {""} <= self._hosts
 
+    def check_privacy(self, url):
+        """The server at `url` has heard nothing but models' names and weight formats."""
+        sent = [request for request in self.requests if not request.url.startswith("blob:")]
+        assert f"{url}api/models" in {request.url for request in sent}  # the worker's are seen
+        for request in sent:
+            path = request.url.removeprefix(url)
+            if request.method == "GET":
+                assert _FETCHED.fullmatch(path)
+            else:
+                assert path in _POSTED
+                assert all(key.startswith(("name", "quantize")) for key in request.post_data_json)
+
+    def check_markup(self):
+        """The tests put these tags into data, names and answers. The page itself has none."""
+        assert self.page.locator("b, i, img:not(.brand img)").count() == 0
+
     def check_view(self):
         """axe finds nothing serious in either theme, and a phone need not scroll sideways."""
         page, size = self.page, self.page.viewport_size
+        self.check_markup()
         assert serious_violations(page) == []
         page.emulate_media(color_scheme="dark")
         page.set_viewport_size({"width": 390, "height": 800})

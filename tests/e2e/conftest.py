@@ -61,7 +61,7 @@ def shared_user(browser, browser_config, tiny_url):
 
 
 @pytest.fixture
-def user(shared_user):
+def user(shared_user, tiny_url):
     """In one tab for all tests, since Python takes seconds to start and a device to compile.
 
     It has whatever runs earlier tests made. Leave it with the GPU free.
@@ -70,12 +70,14 @@ def user(shared_user):
     shared_user.page.context.unroute_all()
     shared_user.page.set_viewport_size({"width": 1280, "height": 720})
     shared_user.check_guards()
+    shared_user.check_privacy(tiny_url)
+    shared_user.check_markup()
 
 
 @pytest.fixture(scope="package")
 def trained(shared_user):
-    """The id of a finished run in `user`'s tab, on page_user.ROWS."""
-    return shared_user.train()
+    """The id of a finished run in `user`'s tab, on page_user.ROWS. Its name holds markup."""
+    return shared_user.train(name="<b>rows.jsonl")
 
 
 @pytest.fixture

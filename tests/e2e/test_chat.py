@@ -65,7 +65,7 @@ def test_the_adapter_is_compared_inspected_corrected_and_kept(user, trained):
     page.get_by_label("What it should have said").fill(f"{MARKUP}!")
     user.button("Add to corrections").click()
     expect(view.locator(".correction")).to_contain_text(f"{MARKUP}!")
-    assert view.locator("b, img").count() == 0
+    user.check_markup()
     with page.expect_download() as download:
         view.get_by_role("button", name="Download JSONL").click()
     row = json.loads(Path(download.value.path()).read_bytes())

@@ -43,7 +43,14 @@ def test_the_gpu_and_the_storage_are_shown_and_freed(user, trained):
     expect(view.locator("#storage-persistence")).to_contain_text(
         "Protected" if granted else "declined"
     )
-    expect(view.locator(f'#stored-runs li:has([href$="{trained}"])')).to_contain_text("checkpoints")
+    stored = view.locator(f'#stored-runs li:has([href$="{trained}"])')
+    expect(stored).to_contain_text("checkpoints")
+    with page.expect_download() as download:
+        stored.get_by_role("button", name="Back up").click()
+    with page.expect_file_chooser() as chooser:
+        user.button("Restore a run").click()
+    chooser.value.set_files(download.value.path())
+    expect(view.get_by_text("Restored as <b>rows (")).to_be_visible()
     user.check_view()
     view.get_by_role("button", name="Delete the model tiny (BF16)").click()
     user.button("Delete").click()

@@ -34,7 +34,7 @@ def test_a_file_is_scored_filtered_and_downloaded(user, trained, tmp_path):
     user.check_view()
     view.get_by_label("Not exact").check()
     expect(rows.locator("td:nth-child(2)")).to_have_text([MARKUP])
-    assert view.locator("b, i").count() == 0
+    user.check_markup()
 
     with page.expect_download() as download:
         user.button("Download spreadsheet").click()

@@ -36,7 +36,7 @@ def test_a_model_is_streamed_to_disk_checked_and_saved(user, trained, tmp_path):
     assert saved.stat().st_size in user.page.evaluate(SCRATCH_FILES)
     expect(view.locator("#export-verdict")).to_have_text("Matches")
     expect(view.locator("#export-summary")).to_contain_text("Read back and run")
-    expect(view.locator("#export-usage")).to_contain_text("ollama create rows")
+    expect(view.locator("#export-usage")).to_contain_text("ollama create b-rows")
     user.check_view()
     assert downloaded(user, "Save again", tmp_path / "again").read_bytes() == saved.read_bytes()
 
@@ -59,8 +59,8 @@ def test_an_adapter_and_a_backup_come_back_in(user, trained, tmp_path):
     expect(view.locator("#backup-notice")).to_contain_text("at step 25")
 
     view.get_by_label("Its base model").select_option(label="tiny")
-    choose_file(user, "Choose its files", adapter)
+    choose_file(user, "Choose its files", adapter.rename(tmp_path / "<i>theirs.zip"))
     view.get_by_role("link", name="Chat with it").click()
-    expect(user.page.locator("#view-chat")).to_be_visible()
+    expect(user.page.locator("#chat-checkpoint option:checked").first).to_have_text("<i>theirs")
     user.ask("cat")
     expect(user.answers.last).to_contain_text("the door")

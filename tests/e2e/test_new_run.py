@@ -15,6 +15,8 @@ DROP = """files => {
     dispatchEvent(new DragEvent("drop", { dataTransfer, cancelable: true }));
 }"""
 
+TRY_TO_LEAVE = 'dispatchEvent(new Event("beforeunload", { cancelable: true }))'
+
 
 @pytest.fixture
 def view(user):
@@ -42,6 +44,8 @@ def test_a_malformed_file_is_refused_by_line(user, view):
     expect(view.locator("#data-notice")).to_contain_text("bad.jsonl, line 2")
     expect(user.button("Train")).to_be_disabled()
     expect(view.locator("#report")).to_be_hidden()
+    user.choose("PK", "mine.tunetab")
+    expect(view.locator("#upload-notice")).to_contain_text("Restore it under Device")
 
 
 def test_dropped_files_are_reported_row_by_row(user, view):
@@ -80,6 +84,7 @@ def test_a_folder_brings_its_validation_file(user, view, tmp_path):
 
 
 def test_pasted_cells_are_mapped_to_a_prompt_and_an_answer(user, view):
+    assert user.page.evaluate(TRY_TO_LEAVE)
     user.button("Paste").click()
     view.get_by_role("textbox", name="Paste your data").fill("Heard\tSaid\nhello\t007\n")
     user.button("Use this data").click()
@@ -90,6 +95,7 @@ def test_pasted_cells_are_mapped_to_a_prompt_and_an_answer(user, view):
     expect(view.locator("#preview mark")).to_have_text("007<|im_end|>")
     user.set({"System prompt": "yes"})
     expect(view.locator("#preview")).to_contain_text("system\nyes")
+    assert not user.page.evaluate(TRY_TO_LEAVE)
 
 
 def test_any_setting_is_found_checked_and_written_to_the_job(user, view):

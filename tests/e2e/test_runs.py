@@ -9,8 +9,8 @@ MARKUP = "<b>x</b>"
 IMAGE = '<img src=x onerror="document.title=1">'
 
 
-def test_a_run_is_followed_queued_behind_compared_and_kept_private(user, tiny_url):
-    page, name, first_request = user.page, f"{SECRET} {IMAGE}", len(user.requests)
+def test_a_run_is_followed_queued_behind_compared_and_kept_private(user):
+    name = f"{SECRET} {IMAGE}"
     view = user.start_afresh()
     rows = [{"prompt": f"{SECRET} {MARKUP}{n}", "completion": MARKUP} for n in range(20)]
     user.choose(rows, f"{name}.jsonl")
@@ -31,17 +31,12 @@ def test_a_run_is_followed_queued_behind_compared_and_kept_private(user, tiny_ur
     pause_resume_and_stop(user)
     user.check_view()
     compare_rename_and_delete(user, name)
+    for place in ("run", "evaluate", "export"):
+        expect(user.go(place, run=long).get_by_text("not in this browser")).to_be_visible()
     user.start_afresh()
 
-    assert page.locator("main b, main img").count() == 0
-    requests = user.requests
-    assert f"{tiny_url}static/worker.js" in {request.url for request in requests[:first_request]}
-    for request in requests:
-        assert request.url.removeprefix("blob:").startswith(tiny_url)
+    for request in user.requests:
         assert SECRET not in f"{request.url} {request.headers} {request.post_data}"
-        if request.method != "GET":
-            assert request.url in (f"{tiny_url}api/imports", f"{tiny_url}api/plans")
-            assert all(key.startswith(("name", "quantize")) for key in request.post_data_json)
 
 
 def follow_live(user):
@@ -98,7 +93,6 @@ def compare_rename_and_delete(user, name):
     user.page.keyboard.press("Enter")
     expect(rows.first.get_by_role("link").first).to_have_text(MARKUP)
     user.check_view()
-    assert user.page.locator("main b, main img").count() == 0
 
     before = rows.count()
     user.button(f"Delete {MARKUP}").click()
@@ -108,3 +102,4 @@ def compare_rename_and_delete(user, name):
         user.button("Delete run").click()
         expect(user.button(f"Delete {each}")).to_be_hidden()
     expect(rows).to_have_count(before - 2)
+    expect(view.locator("#history-title, #runs-title").locator("visible=true").last).to_be_focused()

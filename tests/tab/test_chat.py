@@ -68,6 +68,8 @@ def test_after_any_change_the_probabilities_are_those_of_a_cold_run_in_peft(
 
         await do(tab, DeleteRun(stored.id))
         assert "has been deleted" in setup_of(tab).obstacle
+        await do(tab, sent.NewChat())
+        assert (setup_of(tab).subject.run, setup_of(tab).obstacle) == (None, None)
         await do(tab, FreeGpuMemory())
         assert browser.device.allocated_bytes == allocated
 

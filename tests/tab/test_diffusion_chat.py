@@ -2,7 +2,9 @@
 
 from chatting import ask, change, open_chat
 from tiny_diffusion import CANVAS, save_huge_config, save_tiny_diffusion
+from tunetab.examples import BUNDLED
 from tunetab.tab.chat.messages import AnswerGrew
+from tunetab.tab.new_run.messages import ChooseExample, SelectModel
 
 
 def test_drafts_settle_into_the_answer_and_a_huge_model_is_never_fetched(in_browser, hub, tmp_path):
@@ -31,3 +33,8 @@ def test_drafts_settle_into_the_answer_and_a_huge_model_is_never_fetched(in_brow
         assert len(drafts) == 5
         assert answer.text.startswith("".join(text for text, _ in drafts[-1]).strip())
         assert answer.token_count == CANVAS
+
+        tab.go("new")
+        await tab.settle(SelectModel("someone/tiny"), ChooseExample(next(iter(BUNDLED))))
+        assert "cannot train it" in tab.chosen.problem
+        assert "cannot be trained" in tab.plan.obstacle

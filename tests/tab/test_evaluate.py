@@ -7,6 +7,7 @@ from tunetab.tab.commands import Cancel
 from tunetab.tab.device import DeleteCachedModel, Storage
 from tunetab.tab.evaluate import Evaluate, Evaluation
 from tunetab.tab.model_cache import CachedSource
+from tunetab.tab.run_messages import DeleteRun
 
 
 def test_held_out_rows_score_as_in_training_and_a_cancel_keeps_what_is_done(in_browser):
@@ -37,6 +38,11 @@ def test_held_out_rows_score_as_in_training_and_a_cancel_keeps_what_is_done(in_b
         await tab.until(lambda: not shown().running)
         assert 16 <= shown().summary.rows < shown().caption.asked == 36
         assert (browser.device.allocated_bytes, shell.gpu.obstacle) == (allocated, None)
+
+        tab.go("evaluate", run=tab.run.id)
+        tab.send(DeleteRun(tab.run.id))
+        await tab.until(lambda: shown().mismatch)
+        assert (shown().subject, shown().summary) == (None, None)
 
 
 def test_deleting_one_format_of_a_model_leaves_the_other_whole(in_browser, tiny_folder):

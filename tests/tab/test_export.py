@@ -63,6 +63,13 @@ def test_an_export_can_be_cancelled_and_outlasts_a_busy_gpu_a_full_store_and_a_l
         assert b'SYSTEM """no"""' in files["Modelfile"]
         assert (result.file, result.check.passed) == ("rows-gguf.zip", True)
         assert result.check.comparison.question == "cat"
+        # The verdict stays when the form moves to another step, as it does while a run trains.
+        tab.go("export", step="1")
+        await tab.until(lambda: tab.latest[ExportForm].step == 1)
+        assert tab.latest[ExportForm].result == result
+        tab.go("export", step="9")
+        await tab.until(lambda: tab.latest[ExportForm].mismatch)
+        assert "This is step 2" in tab.latest[ExportForm].mismatch
 
         tab.files.clear()
         tab.send(StartExport(format="merged"))

@@ -10,11 +10,16 @@ const FEWEST_TO_SMOOTH = 60;
 const MOST_POINTS = 2000;
 const MILLISECONDS_BETWEEN_DRAWS = 200;
 
-/** A moving average that does not start from 0. */
+/** A centred moving average: a trailing one would draw a falling loss late, and too high. */
 function smoothed(values) {
-  const keep = 1 - 1 / Math.min(values.length / 12, 200);
-  let [sum, weight] = [0, 0];
-  return values.map((value) => (sum = keep * sum + value) / (weight = keep * weight + 1));
+  const reach = Math.min(Math.ceil(values.length / 24), 200);
+  const sums = [0];
+  for (const value of values) sums.push(sums.at(-1) + value);
+  return values.map((_, at) => {
+    const span = Math.min(reach, at);
+    const [start, end] = [at - span, Math.min(at + span + 1, values.length)];
+    return (sums[end] - sums[start]) / (end - start);
+  });
 }
 
 /** The highest point of each span, so that no spike is lost, and the last point. */

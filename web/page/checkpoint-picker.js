@@ -18,9 +18,14 @@ export function checkpointPicker(tab, box, { view, none }) {
     const steps = usable.find(({ id }) => id === chosen.id)?.checkpoints.toReversed() ?? [];
     const names = usable.map(({ id, name }) => [name, id]);
     if (none) names.push([none, "none"]);
-    redrawFor(runMenu, names, () => names.map(([name, id]) => new Option(name, id)));
+    const value = chosen.id ?? "none";
+    const prompt = !names.some(([, id]) => id === value) && "Choose a run";
+    redrawFor(runMenu, [names, prompt], () => [
+      prompt && element("option", { value: "", disabled: true }, prompt),
+      ...names.map(([name, id]) => new Option(name, id)),
+    ]);
     redrawFor(stepMenu, steps, () => steps.map((step) => new Option(`Step ${count(step)}`, step)));
-    runMenu.value = chosen.id ?? "none";
+    runMenu.value = prompt ? "" : value;
     stepMenu.value = chosen.step;
     stepMenu.hidden = !steps.length;
     box.hidden = !usable.length;

@@ -33,6 +33,14 @@ export async function askForText({ title, label, value = "", action }) {
   return (await ask({ title, action, tone: "primary" }, input)) ? input.value : null;
 }
 
+const atRisk = {};
+
+/** While anything is at risk, the browser asks before it closes or reloads the page. */
+export function guardLeaving(thing, isAtRisk) {
+  atRisk[thing] = isAtRisk;
+  onbeforeunload = Object.values(atRisk).some(Boolean) ? (leaving) => leaving.preventDefault() : null;
+}
+
 let toastTimer;
 
 /** A short confirmation that goes by itself. Errors belong in an area's notice. */

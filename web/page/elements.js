@@ -44,6 +44,17 @@ export function redraw(parent, children) {
   if (focused) byId(focused)?.focus({ preventScroll: true });
 }
 
+/** Runs `draw`. If that takes away the control that has the keyboard, the nearest heading gets it. */
+export function keepingFocus(draw) {
+  const before = document.activeElement;
+  const around = [before.closest("section"), before.closest(".view")];
+  draw();
+  const now = document.activeElement;
+  if (now !== document.body && !now.disabled && now.checkVisibility()) return;
+  const heading = around.map((box) => box?.querySelector("h1, h2")).find((x) => x?.checkVisibility());
+  if (heading) Object.assign(heading, { tabIndex: -1 }).focus({ preventScroll: true });
+}
+
 const drawnFrom = new WeakMap();
 
 /** Redraws only when `state` differs from last time: a redraw loses a click that is under way. */

@@ -1,5 +1,7 @@
 // The page's end of the line to Python: commands out, events in. See tunetab/tab/.
 
+import { keepingFocus } from "./elements.js";
+
 // A static site has its content security policy in a <meta> tag. A worker inherits that only if it
 // starts from a blob; started from its own URL, it would be free to reach any host.
 function workerUrl() {
@@ -40,6 +42,6 @@ export class Tab {
 
   dispatch(event, buffer) {
     this.ready ||= event.type === "ready";
-    for (const listener of this.#listeners.get(event.type) ?? []) listener(event, buffer);
+    keepingFocus(() => this.#listeners.get(event.type)?.forEach((listener) => listener(event, buffer)));
   }
 }

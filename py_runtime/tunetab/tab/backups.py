@@ -10,6 +10,7 @@ from tunetab.export.backup import SUFFIX, About, Backup, read_backup, write_back
 from tunetab.export.request import last_part
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.manifest import Manifest
+from tunetab.tab.areas import Area
 from tunetab.tab.commands import Command
 from tunetab.tab.saving import file_stem, save_file
 from tunetab.tab.view import View
@@ -31,13 +32,15 @@ class BackupView(View):
     commands = BackUpRun | RestoreRun
 
     async def handle(self, command: BackUpRun | RestoreRun, attachment: bytes) -> None:
+        # Export and Device both send these, and the wait belongs where the user is looking.
+        area = self.shell.area("device-backup") if self.shell.route.view == "device" else self.area
         if isinstance(command, BackUpRun):
-            await self.area.start(partial(self._back_up, command.run_id))
+            await area.start(partial(self._back_up, area, command.run_id))
         else:
-            await self.area.start(partial(self._restore, command.name, attachment))
+            await area.start(partial(self._restore, area, command.name, attachment))
 
-    async def _back_up(self, run_id: str) -> None:
-        on_progress = self.area.begin("Backing the run up")
+    async def _back_up(self, area: Area, run_id: str) -> None:
+        on_progress = area.begin("Backing the run up")
         stored = await self.shell.runs.fetch(run_id)
         record, inputs = stored.record, await stored.inputs()
         about = About(
@@ -50,13 +53,13 @@ class BackupView(View):
             lambda file: write_backup(file, about, inputs, stored, on_progress),
             size=await stored.size(),
         )
-        self.area.notify("info", f"{name} holds the run with its data, so keep it as private.")
+        area.notify("info", f"{name} holds the run with its data, so keep it as private.")
 
-    async def _restore(self, name: str, data: bytes) -> None:
-        self.area.begin("Reading the backup")
+    async def _restore(self, area: Area, name: str, data: bytes) -> None:
+        area.begin("Reading the backup")
         backup = read_backup(io.BytesIO(data), name=name)
-        manifest, about, inputs = await self._find_model(backup), backup.about, backup.inputs
-        self.area.begin("Restoring the run", cancellable=False)
+        manifest, about, inputs = await self._find_model(area, backup), backup.about, backup.inputs
+        area.begin("Restoring the run", cancellable=False)
         model = replace(inputs.process.model, name_or_path=manifest.name)
         job = inputs.job.with_process(replace(inputs.process, model=model))
         variant, objective = (
@@ -75,18 +78,18 @@ class BackupView(View):
             ending="paused",
         )
         restored = f"Restored as {stored.record.name}, at step {stored.record.step:,}."
-        self.area.notify(
+        area.notify(
             "warning" if backup.warnings else "info", " ".join([restored, *backup.warnings])
         )
 
-    async def _find_model(self, backup: Backup) -> Manifest:
+    async def _find_model(self, area: Area, backup: Backup) -> Manifest:
         """A folder on another machine is looked for here under its last name."""
         catalog, settings = self.shell.catalog, backup.inputs.process.model
         wanted = settings.name_or_path
         alike = (name for name in catalog.names if last_part(name) == last_part(wanted))
         name = wanted if wanted in catalog.names else next(alike, wanted)
         try:
-            manifest = await catalog.manifest(name, self.area, settings)
+            manifest = await catalog.manifest(name, area, settings)
         except TunetabError as error:
             raise TunetabError(f"The run needs the model {wanted}. {error}") from error
         if backup.checkpoints:

@@ -73,6 +73,7 @@ class DeviceView(View):
 
     async def enter(self, params: Mapping[str, str]) -> None:
         self._measured = None
+        self.area.clear()
         if not self._watching:
             self._watching = True
             self.shell.in_background(self._watch(), self.area)
@@ -98,6 +99,7 @@ class DeviceView(View):
 
     async def handle(self, command: DeviceCommand, attachment: bytes) -> None:
         shell = self.shell
+        self.area.clear()
         match command:
             case FreeGpuMemory():
                 await shell.gpu.free()

@@ -18,9 +18,9 @@ from tunetab.formats.settings import with_settings
 from tunetab.tab.commands import Command
 from tunetab.tab.events import Event, File
 from tunetab.tab.subjects import (
-    RUN_GONE,
     Subject,
     adapter_of,
+    explain_mismatch,
     locate_checkpoint,
     manifest_of,
     run_of,
@@ -63,6 +63,7 @@ class Caption(Struct, frozen=True, kw_only=True):
 
 class Evaluation(Event, kw_only=True):
     subject: Subject | None
+    mismatch: str | None  # why that is not what the URL names
     sources: list[Source]  # that this run has
     file_name: str | None
     obstacle: str | None
@@ -80,6 +81,7 @@ class EvaluatedRows(Event):
 
 @dataclass
 class _Result:
+    run: str
     caption: Caption
     rows: list[Row] = field(default_factory=list)
 
@@ -97,13 +99,10 @@ class EvaluateView(View):
         self._params = params
         if not self.area.busy:
             self.area.clear()
-        if "run" in params and locate_checkpoint(params, self.shell) is None:
-            self._params = {}
-            self.area.notify("warning", RUN_GONE)
 
     @property
     def _subject(self) -> Subject | None:
-        return locate_checkpoint(self._params, self.shell) or locate_checkpoint({}, self.shell)
+        return locate_checkpoint(self._params, self.shell)
 
     async def handle(
         self, command: ChooseEvaluationFile | Evaluate | DownloadEvaluation, attachment: bytes
@@ -157,7 +156,7 @@ class EvaluateView(View):
                 available=len(examples),
                 notes=notes,
             )
-            result = self._result = _Result(caption)
+            result = self._result = _Result(record.id, caption)
             shell.emit(EvaluatedRows(0, []))
             shell.changed()
             on_progress = area.begin("Asking both models" if settings.answers else "Measuring loss")
@@ -181,6 +180,11 @@ class EvaluateView(View):
         return await choose_rows(rows, chat, settings, run=run, on_progress=on_progress)
 
     async def update(self) -> None:
+        if self._result and self.shell.runs.get(self._result.run) is None:
+            # The result holds rows of the run's data, which was deleted with it.
+            await self.area.cancel()
+            self._result = None
+            self.shell.emit(EvaluatedRows(0, []))
         if not self.visible:
             return
         subject, result = self._subject, self._result
@@ -195,6 +199,7 @@ class EvaluateView(View):
         self.shell.show(
             Evaluation(
                 subject=subject,
+                mismatch=explain_mismatch(self._params, self.shell),
                 sources=self._sources[1],
                 file_name=self._file.name if self._file else None,
                 obstacle=None if self.area.busy else self.shell.gpu.obstacle,

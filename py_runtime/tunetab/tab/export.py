@@ -23,6 +23,7 @@ from tunetab.tab.host import Host, LockHeldError
 from tunetab.tab.model_cache import CachedSource
 from tunetab.tab.run_store import StoredRun
 from tunetab.tab.saving import file_stem, save_file
+from tunetab.tab.subjects import explain_mismatch
 from tunetab.tab.view import View
 from tunetab.training.state import find_state
 
@@ -57,6 +58,8 @@ class ExportView(View):
 
     async def enter(self, params: Mapping[str, str]) -> None:
         self._params = params
+        if not self.area.busy:
+            self.area.clear()
 
     async def update(self) -> None:
         if not self.visible:
@@ -67,11 +70,12 @@ class ExportView(View):
         elif self._offer is None or self._offer.run != stored.id:
             self._offer = await self._describe(stored)
         result = self._result
-        current = stored and result and (result.run, result.step) == (stored.id, step)
+        current = stored and result and result.run == stored.id
         self.shell.show(
             ExportForm(
                 offer=self._offer,
                 step=step,
+                mismatch=explain_mismatch(self._params, self.shell),
                 busy=self.area.busy,
                 result=result if current else None,
             )

@@ -46,5 +46,6 @@ class Exported(msgspec.Struct, kw_only=True):
 class ExportForm(Event, kw_only=True):
     offer: Offer | None
     step: int
+    mismatch: str | None  # why that is not what the URL names
     busy: bool
-    result: Exported | None
+    result: Exported | None  # of any step, since a run that trains moves on

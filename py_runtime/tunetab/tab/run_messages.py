@@ -99,6 +99,7 @@ class RunDetail(RunEntry, kw_only=True):
 
 class Run(Event):
     run: RunDetail | None
+    missing: bool = False  # the URL names a run that is not here
 
 
 class Setting(Struct):

@@ -65,7 +65,7 @@ class RunView(View):
         await self.shell.runs.queue.follow_gpu()
         stored = self._shown()
         if stored is None:
-            self.shell.show(Run(None))
+            self.shell.show(Run(None, missing=self._asked is not None))
             return
         key = stored.id, bool(stored.record.settled)
         if self._process is None or self._process[0] != key:

@@ -31,6 +31,16 @@ def locate_checkpoint(params: Mapping[str, str], shell: Shell) -> Subject | None
     return Subject(model=stored.record.model_name, run=stored.id, step=step) if stored else None
 
 
+def explain_mismatch(params: Mapping[str, str], shell: Shell) -> str | None:
+    """Why the checkpoint that a URL names is not the one that is located, if it is not."""
+    stored, step = shell.runs.locate(params)
+    if stored is None:
+        return RUN_GONE if "run" in params else None
+    if params.get("step", str(step)) != str(step):
+        return f"That step is not kept. This is step {step:,}."
+    return None
+
+
 def run_of(subject: Subject, shell: Shell) -> StoredRun:
     if stored := shell.runs.get(subject.run or ""):
         return stored

@@ -23,6 +23,9 @@ _BINARY = (
     ".docx",
     ".zip",
     ".gz",
+    ".png",
+    ".jpg",
+    ".jpeg",
 )
 
 _SAVE_AS_UTF8 = 'Save it with the encoding UTF-8 (in a spreadsheet, as "CSV UTF-8").'

@@ -156,10 +156,11 @@ export function connect(tab) {
     if (software) form.elements.max_rows.selectedIndex = 0;
   });
 
-  tab.on("evaluation", ({ subject, sources, file_name, obstacle, running }) => {
+  tab.on("evaluation", ({ subject, mismatch, sources, file_name, obstacle, running }) => {
     fileName = file_name;
     showCheckpoint(subject?.run, subject?.step);
-    byId("evaluate-empty").hidden = Boolean(subject);
+    showText(byId("evaluate-mismatch"), mismatch);
+    byId("evaluate-empty").hidden = Boolean(subject || mismatch);
     form.hidden = !subject;
     for (const choice of choices) {
       const hint = byId(`evaluate-${choice.value}-text`);

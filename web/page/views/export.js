@@ -1,7 +1,7 @@
 // The Export view: its form. The result and the side cards are in export/.
 
 import { checkpointPicker } from "../checkpoint-picker.js";
-import { byId, redrawFor } from "../elements.js";
+import { byId, redrawFor, showText } from "../elements.js";
 import { shortName, size } from "../format.js";
 import * as moving from "./export/moving.js";
 import * as result from "./export/result.js";
@@ -49,7 +49,8 @@ export function connect(tab) {
     if (state.offer && state.offer.run !== offer?.run) system.value = state.offer.system_prompt;
     ({ offer } = state);
     showCheckpoint(offer?.run, state.step);
-    byId("export-empty").hidden = Boolean(offer);
+    showText(byId("export-mismatch"), state.mismatch);
+    byId("export-empty").hidden = Boolean(offer || state.mismatch);
     form.hidden = !offer;
     byId("export-start").disabled = state.busy;
     if (offer) draw();

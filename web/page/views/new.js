@@ -1,5 +1,6 @@
 // The New run view, and the card that starts the run.
 
+import { guardLeaving } from "../dialogs.js";
 import { byId, drawTerms, showText } from "../elements.js";
 import { count, duration, gpuMemory, plural, shortName } from "../format.js";
 import { connectData } from "./new/data.js";
@@ -41,7 +42,8 @@ function connectSummary(tab) {
     byId("preset-short").hidden = short;
   });
 
-  tab.on("plan", ({ size, memory, warnings, obstacle, waiting_for, launching, queues }) => {
+  tab.on("plan", ({ size, memory, warnings, obstacle, waiting_for, launching, queues, unsaved }) => {
+    guardLeaving("draft", unsaved);
     draw({ size, memory });
     showText(byId("plan-warnings"), [memory?.problem, ...warnings].filter(Boolean).join("\n"));
     byId("train").disabled = Boolean(obstacle);

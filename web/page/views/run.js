@@ -21,7 +21,6 @@ function savedText({ checkpoints, unsaved }) {
 }
 
 function drawActions(tab, run) {
-  const focused = document.activeElement;
   const { phase } = run ?? {};
   const here = PHASES[phase]?.here;
   const usable = run?.checkpoints.length && !here;
@@ -33,15 +32,13 @@ function drawActions(tab, run) {
     chat: usable,
   };
   for (const [name, show] of Object.entries(shown)) byId(`run-${name}`).hidden = !show;
+  byId("run-stop-label").textContent = phase === "queued" ? "Take out of the queue" : "Stop and keep";
   byId("run-pause").disabled = byId("run-stop").disabled = ["pausing", "stopping"].includes(phase);
   const done = ["finished", "stopped", "imported"].includes(phase) && usable;
   byId("run-chat").classList.toggle("primary", Boolean(done));
   byId("run-resume").classList.toggle("primary", !done);
   const state = run && [run.id, run.name, run.can_delete, phase === "imported"];
   redrawFor(byId("run-manage"), state, () => (run ? manageButtons(tab, run, "run") : []));
-  if (focused.id.startsWith("run-") && (focused.hidden || focused.disabled)) {
-    byId("run-title").focus({ preventScroll: true });
-  }
 }
 
 export function connect(tab) {
@@ -76,7 +73,8 @@ export function connect(tab) {
 
   tab.on("run", (event) => {
     run = event.run;
-    byId("run-empty").hidden = Boolean(run);
+    byId("run-missing").hidden = !event.missing;
+    byId("run-empty").hidden = Boolean(run) || event.missing;
     byId("run-body").hidden = !run;
     byId("run-title").textContent = run?.name ?? "Run";
     const about = run && [shortName(run.model_name), run.data_name, moment(run.created)];

@@ -1,5 +1,6 @@
 // The Runs view: the queue and the history. It also keeps the sidebar's note on the live run.
 
+import { guardLeaving } from "../dialogs.js";
 import { byId, element, iconButton, redrawFor } from "../elements.js";
 import { moment, number, shortName } from "../format.js";
 import { go, href } from "../router.js";
@@ -121,7 +122,7 @@ export function connect(tab) {
     drawHistory();
     drawLive(live, live?.step);
     // Leaving would lose a checkpoint that did not fit in storage.
-    onbeforeunload = runs.some((run) => run.unsaved) ? (leaving) => leaving.preventDefault() : null;
+    guardLeaving("checkpoint", runs.some((run) => run.unsaved));
   });
 
   tab.on("step", (event) => {

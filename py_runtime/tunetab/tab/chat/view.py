@@ -12,7 +12,7 @@ from tunetab.tab.chat.answering import Answerer
 from tunetab.tab.chat.conversation import Answer, Conversation, Turn
 from tunetab.tab.chat.settings import ChatSettings, Reading, read_chat_settings, sampler_fields
 from tunetab.tab.chat.store import CORRECTIONS_FILE, ChatStore, as_jsonl
-from tunetab.tab.subjects import RUN_GONE, Subject, locate_checkpoint
+from tunetab.tab.subjects import Subject, explain_mismatch, locate_checkpoint
 from tunetab.tab.view import View
 
 
@@ -80,16 +80,15 @@ class ChatView(View):
             subject = locate_checkpoint(params, self.shell) or self._newest_subject()
         if not params and chat.turns:
             stored = self.shell.runs.get(subject.run or "")
-            if stored is None or stored.record.updated < chat.updated:
+            if not self._run_is_gone and (stored is None or stored.record.updated < chat.updated):
                 return
         if (subject.model, subject.run) == (chat.subject.model, chat.subject.run):
             chat.subject = subject
         else:
             await self._begin(subject)
-        if params.get("run", subject.run) != subject.run:
-            self.area.notify("warning", f"{RUN_GONE} Another one is chosen below.")
-        elif params.get("step", str(subject.step)) != str(subject.step):
-            self.area.notify("warning", f"That step is not kept. This is step {subject.step:,}.")
+        if mismatch := explain_mismatch(params, self.shell):
+            same_run = params.get("run", subject.run) == subject.run
+            self.area.notify("warning", mismatch if same_run else f"{mismatch} This is another.")
 
     async def handle(self, command: sent.ChatCommand, attachment: bytes) -> None:
         chat = self._chat
@@ -102,11 +101,15 @@ class ChatView(View):
                 if chat.turns:
                     await self._answer(chat.turns)
             case sent.NewChat():
-                await self._switch_to(Conversation(subject=chat.subject, settings=chat.settings))
-                self.shell.go(self.name, **chat.subject.link)
+                if self._run_is_gone:
+                    await self._begin(self._newest_subject())
+                else:
+                    fresh = Conversation(subject=chat.subject, settings=chat.settings)
+                    await self._switch_to(fresh)
+                self.shell.go(self.name, **self._chat.subject.link)
             case sent.DeleteChat(chat_id):
                 if chat_id == chat.id:
-                    await self._begin(chat.subject)
+                    await self._begin(self._newest_subject() if self._run_is_gone else chat.subject)
                 await self._store.delete(chat_id)
                 await self._list()
             case sent.ChangeChatSettings(settings):
@@ -214,10 +217,14 @@ class ChatView(View):
     def _reading(self) -> Reading:
         return read_chat_settings(self._chat.settings, diffusion=self._diffusion)
 
-    def _obstacle(self, reading: Reading) -> str | None:
+    @property
+    def _run_is_gone(self) -> bool:
         run_id = self._chat.subject.run
-        if run_id is not None and self.shell.runs.get(run_id) is None:
-            return "This conversation's run has been deleted. Choose a model to begin another."
+        return run_id is not None and self.shell.runs.get(run_id) is None
+
+    def _obstacle(self, reading: Reading) -> str | None:
+        if self._run_is_gone:
+            return "This conversation's run has been deleted. Press New chat to begin another."
         problem = next(iter(reading.problems.values()), None)
         return self.shell.gpu.obstacle_here or (problem and f"Check the settings: {problem}")
 

@@ -20,6 +20,7 @@ from tunetab.training.objectives.starters import STARTERS
 CODE, START = "objective.code", "network.pretrained_lora_path"
 _TYPE, _TEACHER = "objective.type", "objective.teacher."
 _FRACTION = "train.validation_fraction"
+_PASTED = "pasted"  # as the page names such data
 _PATH_KEYS = {"training": "folder_path", "validation": "validation_path"}
 _OF_DATASET = re.compile(r"datasets\[(\d+)\]\.(.+)")
 
@@ -220,6 +221,14 @@ class Draft:
     @property
     def code_needs_consent(self) -> bool:
         return self.values.get(CODE) not in (None, self._allowed_code)
+
+    @property
+    def only_here(self) -> frozenset[object]:
+        """What the user has pasted or written, and so has in no file."""
+        loaded = self._imported.process.objective.code if self._imported else None
+        code = {self.values.get(CODE)} - {None, loaded, *STARTERS.values()}
+        pasted = [x for _, x in self.sources if x.data and PurePosixPath(x.path).stem == _PASTED]
+        return frozenset([*code, *pasted])
 
     def allow_code(self, code: str) -> None:
         if code == self.values.get(CODE):

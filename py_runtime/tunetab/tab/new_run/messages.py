@@ -244,6 +244,7 @@ class Plan(Event, kw_only=True):
     waiting_for: str | None  # what Train would wait for
     launching: bool  # it has been pressed, and waits
     queues: bool  # the GPU is taken
+    unsaved: bool  # leaving would lose pasted data or typed code
 
 
 class JobText(Event):

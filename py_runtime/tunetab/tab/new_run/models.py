@@ -129,7 +129,10 @@ class ModelPicker:
     async def follow(self) -> None:
         """Fetches the tokenizer of the model that is chosen now, if it is needed."""
         name, custom = self._catalog.selected, self._custom
-        self._choices = {x.name: x for x in await self._catalog.choices(custom)}
+        self._choices = {
+            x.name: replace(x, problem=self._untrainable(x.name) or x.problem)
+            for x in await self._catalog.choices(custom)
+        }
         if (key := (name, self._catalog.wanted_format, custom)) != self._key:
             await self.area.cancel()
             self.area.clear()
@@ -137,12 +140,23 @@ class ModelPicker:
             self._wanted |= self.chosen.imported and bool(self._draft.sources.datasets)
         if self.awaited:
             return
+        if self._untrainable(name):
+            self._wanted = self._download = False
         if self._download or (self._wanted and not self.prepared and not self.area.busy):
             download = self._download
             await self.area.start(
                 lambda: self._prepare(name, custom, download=download), then=self._shell.changed
             )
         self._wanted = self._download = False
+
+    def _untrainable(self, name: str) -> str | None:
+        """Why no settings would train it, once it has been looked up."""
+        try:
+            if variant := self._catalog.variant(name):
+                read_config(variant.config).require_trainable()
+        except TunetabError as error:
+            return str(error)
+        return None
 
     async def _prepare(self, name: str, custom: Quantization | None, *, download: bool) -> None:
         engine = self._shell.engine
@@ -164,5 +178,6 @@ class ModelPicker:
             selected=self.chosen.name,
             formats=self._catalog.formats(self.chosen.name),
             planned_length=planned_length,
-            can_download=not self.area.busy and (stalled or not self.chosen.cached),
+            can_download=not (self.area.busy or self._untrainable(self.chosen.name))
+            and (stalled or not self.chosen.cached),
         )

@@ -116,7 +116,7 @@ class Review:
                 model.awaited and not model.busy,
                 f"The job's model, {model.awaited}, cannot be used. Choose one under Model.",
             ),
-            (model.chosen.problem, "This model cannot be used. Choose another."),
+            (model.chosen.problem, "This model cannot be trained. Choose another."),
             (draft.read()[1], "Correct the marked settings first."),
             (draft.code_needs_consent, "Read the job's Python under Objective, and allow it."),
             (
@@ -134,7 +134,7 @@ class Review:
             return "Waiting for the model."
         return "Checking the data." if self._check.busy else None
 
-    def plan(self, *, launching: bool) -> Plan:
+    def plan(self, *, launching: bool, unsaved: bool) -> Plan:
         data, process, gpu = self._check.data, self._draft.read()[0], self._shell.gpu
         warnings = [*data.warnings, *idle_settings(process, data)] if data else []
         return Plan(
@@ -144,6 +144,7 @@ class Review:
             obstacle=self.obstacle,
             waiting_for=self.waiting_for,
             launching=launching,
+            unsaved=unsaved,
             queues=gpu.training_elsewhere or (gpu.holder is not None and not self.probing.busy),
         )
 

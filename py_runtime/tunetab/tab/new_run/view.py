@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
+from pathlib import PurePosixPath
 from typing import assert_never
 
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
 from tunetab.examples import BUNDLED
+from tunetab.export.backup import SUFFIX as BACKUP_SUFFIX
 from tunetab.tab.commands import ChooseFile
 from tunetab.tab.events import GoTo
 from tunetab.tab.form import command_line_settings, fields
@@ -28,6 +30,12 @@ from tunetab.training.job import Job, read_job, write_job
 from tunetab.training.objectives.starters import STARTERS
 
 _JOB_SUFFIXES = (".yaml", ".yml")
+_WEIGHTS = "holds weights. Import an adapter under Export, or offer a model with tunetab --model."
+_NOT_DATA = {
+    BACKUP_SUFFIX: "is a run's backup. Restore it under Device.",
+    ".gguf": _WEIGHTS,
+    ".safetensors": _WEIGHTS,
+}
 
 
 class NewRunView(View):
@@ -42,6 +50,7 @@ class NewRunView(View):
         self._review = Review(shell, self._draft, self._check, self._model)
         self._shown_data: messages.ShowData | None = None
         self._launching = False  # Train has been pressed, and waits for the model or the data
+        self._kept = frozenset[object]()  # of the draft's `only_here`, what the last run has
 
     async def open(self) -> None:
         shell = self.shell
@@ -119,6 +128,9 @@ class NewRunView(View):
             self._model.need()
 
     async def _take_files(self, command: messages.ChooseFiles, attachment: bytes) -> None:
+        for path in [x.path for x in command.files if "/" not in x.path]:
+            if advice := _NOT_DATA.get(PurePosixPath(path).suffix.lower()):
+                raise TunetabError(f"{path} {advice}")
         chosen_name = command.files[0].path if len(command.files) == 1 else "The chosen data"
         check_size(sum(upload.size for upload in command.files), name=chosen_name)
         spans = pairwise(accumulate((upload.size for upload in command.files), initial=0))
@@ -193,6 +205,7 @@ class NewRunView(View):
         inputs, record = await stored.inputs(), stored.record
         self._draft.load(inputs.job, inputs.data, code_allowed=record.code_allowed)
         self._draft.name = self.shell.runs.unused_name(record.name)
+        self._kept = self._draft.only_here
         self._draft.start = Start(None, inputs.initial) if inputs.initial else None
         await self._model.take(inputs.process.model)
         self._model.need()
@@ -226,7 +239,8 @@ class NewRunView(View):
             shell.show(model.describe(review.demand, planned_length=review.planned_length))
             shell.show(describe_data(self._draft, self._check, self._shown_data))
             shell.show(review.settings())
-            shell.show(review.plan(launching=self._launching))
+            unsaved = not self._draft.only_here <= self._kept
+            shell.show(review.plan(launching=self._launching, unsaved=unsaved))
 
     async def _launch(self) -> None:
         """Unless what Train waited for has failed or was cancelled, which the page shows."""
@@ -258,6 +272,6 @@ class NewRunView(View):
         except TunetabError as error:
             raise TunetabError(f"The run could not be stored. {error}") from error
         await shell.runs.queue.add(stored, read=self._check.cache)
-        draft.name = ""
+        draft.name, self._kept = "", draft.only_here
         if self.visible:
             shell.go("run", run=stored.id)

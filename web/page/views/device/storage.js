@@ -4,6 +4,7 @@ import { confirmAction } from "../../dialogs.js";
 import { byId, element, iconButton, redrawFor } from "../../elements.js";
 import { plural, shortName, size } from "../../format.js";
 import { href } from "../../router.js";
+import { restoreBackup } from "../../run-actions.js";
 
 const PERSISTENCE = {
   granted: "Protected: the browser keeps this until you delete it or clear site data.",
@@ -47,11 +48,15 @@ function deleter(name, question, send, properties) {
 
 export function connectStorage(tab) {
   connectPersistence(tab);
+  byId("stored-restore").onclick = () => restoreBackup(tab);
 
   const drawRun = ({ id, name, model, checkpoints }) => ({
     title: element("a", { href: href("run", { run: id }) }, name),
     detail: `${shortName(model)} · ${plural(checkpoints, "checkpoint")}`,
     actions: [
+      iconButton("export", `Back up ${name}`, () => tab.send("back_up_run", { run_id: id }), {
+        id: `stored-back-up-${id}`,
+      }),
       deleter(
         `the run ${name}`,
         { title: "Delete this run?", text: `“${name}” is deleted for good, with its data and its checkpoints.` },

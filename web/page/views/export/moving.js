@@ -4,11 +4,7 @@ import { pickFiles } from "../../dialogs.js";
 import { byId, redrawFor } from "../../elements.js";
 import { shortName } from "../../format.js";
 import { href } from "../../router.js";
-
-export async function restoreBackup(tab) {
-  const [file] = await pickFiles();
-  if (file) tab.send("restore_run", { name: file.name }, await file.arrayBuffer());
-}
+import { restoreBackup } from "../../run-actions.js";
 
 export function connect(tab) {
   const model = byId("import-model");

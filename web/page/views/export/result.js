@@ -1,8 +1,8 @@
 // What was exported, and what its check found.
 
 import { copyText, saveFile } from "../../dialogs.js";
-import { byId, drawTerms, element } from "../../elements.js";
-import { size } from "../../format.js";
+import { byId, drawTerms, element, showText } from "../../elements.js";
+import { count, size } from "../../format.js";
 
 // A little less than scratch.js keeps a file.
 const SAVE_AGAIN_MS = 8 * 60_000;
@@ -39,10 +39,11 @@ export function connect(tab) {
     byId("export-warnings").replaceChildren(
       ...warnings.map((text) => element("p", { className: "notice", data: { level: "warning" } }, text)),
     );
-    byId("export-contents").textContent = `${size(result.size)}: ${result.names.join(", ")}, and their checksums.`;
-    byId("export-usage").textContent = result.usage;
+    byId("export-contents").textContent =
+      `Step ${count(result.step)}, ${size(result.size)}: ${result.names.join(", ")}, and their checksums.`;
+    showText(byId("export-usage"), result.usage);
     // The button that had the keyboard was disabled meanwhile.
-    if (isNew && document.activeElement.matches("body, #export-start")) byId("export-file").focus();
+    if (isNew && document.activeElement.matches("#export-title")) byId("export-file").focus();
   });
 
   again.onclick = () => saveFile(saved.name, saved.contents);

@@ -6,7 +6,7 @@ import { count, FORMATS, gpuMemory, shortName, size } from "../../format.js";
 const ADVICE = { gpu: "Best on a real GPU", quick: "For a quick try" };
 
 function whereabouts(model) {
-  if (model.problem) return "Cannot be used";
+  if (model.problem) return "Cannot be trained";
   if (!model.size) return "Looking it up…";
   const state = model.cached ? "saved here" : model.imported ? "ready to load" : "download";
   return [`${size(model.size)} ${state}`, FORMATS[model.format]].filter(Boolean).join(" · ");
