@@ -22,7 +22,7 @@ ROWS = [
 
 # All that the page may ask of its server. None has room for anything of the user's.
 _FETCHED = re.compile(
-    r"|static/[\w@/.-]+|api/(models|gpu)|models/[0-9a-f]+/manifest\.json|blobs/[0-9a-f]{64}"
+    r"|static/[\w@/.-]+|api/(models|gpu)|models/[\w-]+/manifest\.json|blobs/[0-9a-f]{64}"
 )
 _POSTED = ("api/imports", "api/plans")
 

@@ -20,8 +20,9 @@ function connectSubject(tab) {
     byId("chat-message").focus();
   };
 
-  tab.on("chat_link", ({ params }) => {
-    if (route().view === "chat") history.replaceState(null, "", href("chat", params));
+  tab.on("chat_link", ({ params, replacing }) => {
+    const now = route();
+    if (href(now.view, now.params) === href("chat", replacing)) history.replaceState(null, "", href("chat", params));
   });
 
   tab.on("chat_setup", ({ subject, models, diffusion }) => {

@@ -78,6 +78,7 @@ class ChatLink(Event):
     """The URL's query that leads back to the open conversation."""
 
     params: dict[str, str]
+    replacing: dict[str, str]  # if the URL has another query by now, the user has moved on
 
 
 class ChatTurns(Event):

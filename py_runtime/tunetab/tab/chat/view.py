@@ -257,5 +257,5 @@ class ChatView(View):
         )
         shell.show(sent.ChatTurns(chat.turns))
         if (link := {"id": chat.id} if chat.turns else chat.subject.link) != self._link:
+            shell.emit(sent.ChatLink(link, replacing=dict(self._link)))
             self._link = link
-            shell.emit(sent.ChatLink(link))
