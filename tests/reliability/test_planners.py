@@ -23,9 +23,9 @@ from tunetab.text.chat import NO_LOSS
 from tunetab.text.example import Example
 from tunetab.text.validation import split_validation
 from tunetab.training.batches import Batches, Item
-from tunetab.training.job import TrainSettings
 from tunetab.training.packing import Pair, Sample, pack
 from tunetab.training.planning import Planner
+from tunetab.training.sections import TrainSettings
 from tunetab_server.importing.shards import write_shards
 from tunetab_server.importing.tensors import TensorSpec
 

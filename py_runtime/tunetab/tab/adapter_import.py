@@ -1,7 +1,6 @@
 """An adapter that was trained elsewhere becomes a run with no data and one checkpoint."""
 
 from collections.abc import Mapping
-from itertools import accumulate, pairwise
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -15,6 +14,7 @@ from tunetab.models.config import read_config
 from tunetab.tab.commands import Command
 from tunetab.tab.events import Event
 from tunetab.tab.new_run.messages import Upload
+from tunetab.tab.new_run.sources import split_uploads
 from tunetab.tab.run_store import StoredRun
 from tunetab.tab.shell import Shell
 from tunetab.tab.view import View
@@ -48,8 +48,7 @@ class AdapterImportView(View):
         self.shell.show(AdapterImport(catalog.names, catalog.selected, imported))
 
     async def handle(self, command: ImportAdapter, attachment: bytes) -> None:
-        bounds = pairwise(accumulate((file.size for file in command.files), initial=0))
-        files = {x.path: attachment[a:b] for x, (a, b) in zip(command.files, bounds, strict=True)}
+        files = split_uploads(command.files, attachment)
         self._imported = None
         await self.area.start(lambda: self._import(command.model, files), then=self.shell.changed)
 

@@ -52,8 +52,7 @@ class Variants:
         """One of the offered formats, if the settings come to the same."""
         if settings.is_default:
             return self._default
-        own = {key: getattr(settings, key) for key in Quantization.__struct_fields__}
-        if (plain := Quantization(**own)) not in self._custom:
+        if (plain := Quantization(**settings.own_fields())) not in self._custom:
             custom = self._plan(plain, None)
             same = (x for x in self.by_format.values() if x.weights.types == custom.weights.types)
             self._custom[plain] = next(same, custom)

@@ -1,6 +1,6 @@
 """The settings that choose a model's weight types, the same in a job, a command and a request."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import WeightType
@@ -44,6 +44,10 @@ class Quantization(Settings, frozen=True, kw_only=True):
     def choices(self) -> tuple[Choice, Choice]:
         """For the layers, and for the embedding."""
         return _read("quantize", self.quantize), _read("quantize_te", self.quantize_te)
+
+    def own_fields(self) -> dict[str, Any]:
+        """Without those that a subclass adds, such as a model's name."""
+        return {key: getattr(self, key) for key in Quantization.__struct_fields__}
 
     @property
     def is_default(self) -> bool:

@@ -71,8 +71,8 @@ class ModelPicker:
         """For the job."""
         variant, custom = self.variant, self._custom
         quantization = custom or (variant.settings if variant else Quantization())
-        fields = {key: getattr(quantization, key) for key in Quantization.__struct_fields__}
-        return ModelSettings(name_or_path=self.awaited or self._catalog.selected, **fields)
+        name = self.awaited or self._catalog.selected
+        return ModelSettings(name_or_path=name, **quantization.own_fields())
 
     @property
     def _custom(self) -> Quantization | None:

@@ -1,14 +1,14 @@
 """The data of the run that is being set up, and where chosen files go in it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import accumulate, count, pairwise
 from pathlib import PurePosixPath, PureWindowsPath
 
 from tunetab.errors import TunetabError
 from tunetab.examples import BundledExample
-from tunetab.tab.new_run.messages import Slot
+from tunetab.tab.new_run.messages import Slot, Upload
 from tunetab.text.folders import choose_files
 from tunetab.text.rows import Data
 
@@ -142,3 +142,9 @@ class Sources:
         path = PurePosixPath(file.path)
         numbered = (str(path.with_stem(f"{path.stem}-{number}")) for number in count(2))
         return replace(file, path=next(x for x in numbered if x not in taken))
+
+
+def split_uploads(uploads: Sequence[Upload], attachment: bytes) -> dict[str, bytes]:
+    """By path. Their bytes travel beside the command, end to end."""
+    spans = pairwise(accumulate((upload.size for upload in uploads), initial=0))
+    return {x.path: attachment[a:b] for x, (a, b) in zip(uploads, spans, strict=True)}

@@ -1,7 +1,6 @@
 """The New run view: takes the user's choices, and starts the run."""
 
 from collections.abc import Mapping
-from itertools import accumulate, pairwise
 from pathlib import PurePosixPath
 from typing import assert_never
 
@@ -19,7 +18,7 @@ from tunetab.tab.new_run.draft import Draft, Start
 from tunetab.tab.new_run.models import ModelPicker
 from tunetab.tab.new_run.report import describe_data
 from tunetab.tab.new_run.review import Review
-from tunetab.tab.new_run.sources import DataFile, Source, sort_uploads
+from tunetab.tab.new_run.sources import DataFile, Source, sort_uploads, split_uploads
 from tunetab.tab.run_store import StoredRun
 from tunetab.tab.shell import Shell
 from tunetab.tab.view import View
@@ -133,8 +132,7 @@ class NewRunView(View):
                 raise TunetabError(f"{path} {advice}")
         chosen_name = command.files[0].path if len(command.files) == 1 else "The chosen data"
         check_size(sum(upload.size for upload in command.files), name=chosen_name)
-        spans = pairwise(accumulate((upload.size for upload in command.files), initial=0))
-        files = {x.path: attachment[a:b] for x, (a, b) in zip(command.files, spans, strict=True)}
+        files = split_uploads(command.files, attachment)
         for name in [x for x in files if "/" not in x and x.lower().endswith(_JOB_SUFFIXES)]:
             await self._import(read_job(files.pop(name), name=name))
         if not files:
