@@ -2,6 +2,7 @@
 
 from starlette.testclient import TestClient
 
+from chatting import open_chat, setup_of
 from tiny_runs import random_lora
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.models.config import read_config
@@ -12,11 +13,12 @@ from tunetab_server.app import create_shared_app
 from tunetab_server.publishing.publication import Publication
 
 
-def publish(browser, folder, *, seed=None, **quantization):
+def publish(browser, folder, *, seed=None, thinking=False, **quantization):
     model = browser.store.open(folder, quantization=Quantization(**quantization))
     publication = Publication()
     config = read_config(model.manifest.config)
-    publication.add(model, adapter=None if seed is None else random_lora(config, seed=seed))
+    adapter = None if seed is None else random_lora(config, seed=seed)
+    publication.add(model, adapter=adapter, thinking=thinking)
     app = create_shared_app(publication, browser.store.blobs)
     browser.client = TestClient(app, base_url="http://127.0.0.1")
     return model
@@ -44,6 +46,18 @@ def test_a_new_adapter_replaces_the_old_one_and_the_visitors_runs_stay(in_browse
         assert second.pop("This site's adapter") != demo
         publish(browser, tiny_folder)
         assert await visit() == second == first
+
+    in_browser(story)
+
+
+def test_the_chat_of_a_sites_adapter_thinks_as_it_was_trained(in_browser, tiny_folder):
+    async def story(browser):
+        for thinking in (True, False):
+            publish(browser, tiny_folder, seed=0, thinking=thinking)
+            tab = await browser.open()
+            await open_chat(tab, run=tab.runs["This site's adapter"].id)
+            assert setup_of(tab).settings.thinking == thinking
+            await tab.close()
 
     in_browser(story)
 

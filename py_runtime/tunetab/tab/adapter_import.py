@@ -1,6 +1,5 @@
 """An adapter that was trained elsewhere becomes a run with no data and one checkpoint."""
 
-from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -62,31 +61,17 @@ class AdapterImportView(View):
         self.area.begin("Saving the adapter", cancellable=False)
         own = not files.keys() & {CONFIG_FILE, WEIGHTS_FILE}
         name = PurePosixPath(next(iter(files))).stem if own else "Imported adapter"
-        self._imported = (await _adopt(self.shell, weights, manifest, name=name)).id
+        self._imported = (await adopt_adapter(self.shell, weights, manifest, name=name)).id
 
 
 async def adopt_adapter(
-    shell: Shell,
-    files: Mapping[str, bytes],
-    manifest: Manifest,
-    *,
-    name: str,
-    system_prompt: str = "",
-    run_id: str | None = None,
-) -> StoredRun:
-    weights = read_uploaded_adapter(files, read_config(manifest.config))
-    return await _adopt(
-        shell, weights, manifest, name=name, system_prompt=system_prompt, run_id=run_id
-    )
-
-
-async def _adopt(
     shell: Shell,
     weights: LoraWeights,
     manifest: Manifest,
     *,
     name: str,
     system_prompt: str = "",
+    thinking: bool = False,
     run_id: str | None = None,
 ) -> StoredRun:
     zeros = {path: (np.zeros_like(a), np.zeros_like(b)) for path, (a, b) in weights.pairs.items()}
@@ -107,4 +92,5 @@ async def _adopt(
         name=name,
         run_id=run_id,
         system_prompt=system_prompt,
+        thinking=thinking,
     )

@@ -26,6 +26,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     data_name: str  # empty for an adapter that was trained elsewhere
     objective: str = ""  # with "auto" resolved, if that is known
     system_prompt: str = ""
+    thinking: bool = False  # of a site's adapter; a trained run has it in its state
     try_prompts: tuple[str, ...] = ()
     total_steps: int = 0
     input_bytes: int = 0

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+from tunetab.export.adapter_upload import read_uploaded_adapter
 from tunetab.formats.demo import RUN_PREFIX
 from tunetab.formats.manifest import Manifest
+from tunetab.models.config import read_config
 from tunetab.tab.adapter_import import adopt_adapter
 from tunetab.tab.commands import Command
 from tunetab.tab.download import download_blob
@@ -51,10 +53,16 @@ class SiteView(View):
                 name: shell.host.to_bytes(await download_blob(shell.host, blob, title=_TITLE))
                 for name, blob in demo.adapter.items()
             }
+            weights = read_uploaded_adapter(files, read_config(manifest.config))
             await self._delete_demos()
-            system = demo.system or ""
             await adopt_adapter(
-                shell, files, manifest, name=_TITLE, system_prompt=system, run_id=demo.run_id
+                shell,
+                weights,
+                manifest,
+                name=_TITLE,
+                system_prompt=demo.system or "",
+                thinking=demo.thinking,
+                run_id=demo.run_id,
             )
 
     async def _delete_demos(self) -> None:

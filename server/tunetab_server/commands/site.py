@@ -44,10 +44,12 @@ def run(args: argparse.Namespace) -> None:
     adapter = read_adapter(args.adapter) if args.adapter else None
     # What no visitor could use is refused before the long download.
     described = open_without_weights(args.model)
+    thinking = False
     if adapter is not None:
         check_lora(read_config(described.manifest.config), adapter)
         origin = asyncio.run(find_origin(args.adapter, adapter))
         quantization = quantization_for(described, quantization, origin)
+        thinking = origin is not None and origin.state.thinking
         if origin and origin.state.system_prompt and args.system is None:
             tell(
                 "Warning: the adapter was trained under a system prompt, which is only published "
@@ -57,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
 
     model = open_with_weights(args.model, quantization)
     publication = Publication()
-    publication.add(model, adapter=adapter, system=args.system)
+    publication.add(model, adapter=adapter, system=args.system, thinking=thinking)
     with folder.replacing() as new, Progress("Copying the model") as progress:
         write_files(publication, model.blobs, new, on_progress=progress)
         size = sum(path.stat().st_size for path in new.rglob("*") if path.is_file())

@@ -33,7 +33,12 @@ class Publication:
         return {"api/models": msgspec.json.encode(self.listed), **self._made}
 
     def add(
-        self, model: StoredModel, *, adapter: LoraWeights | None = None, system: str | None = None
+        self,
+        model: StoredModel,
+        *,
+        adapter: LoraWeights | None = None,
+        system: str | None = None,
+        thinking: bool = False,
     ) -> None:
         """With an adapter, the page opens on a chat with it, under the `system` prompt."""
         manifest = self._public_manifest(model)
@@ -54,7 +59,7 @@ class Publication:
                     config=manifest.config, types=types, size=size, manifest_url=url
                 ),
                 fixed=True,
-                demo=self._demo(manifest, adapter, system) if adapter else None,
+                demo=self._demo(manifest, adapter, system, thinking) if adapter else None,
             )
         )
 
@@ -78,12 +83,18 @@ class Publication:
         names = [stem, *(f"{stem} ({count + 2})" for count in range(len(taken)))]
         return next(name for name in names if name not in taken)
 
-    def _demo(self, manifest: Manifest, adapter: LoraWeights, system: str | None) -> Demo:
+    def _demo(
+        self, manifest: Manifest, adapter: LoraWeights, system: str | None, thinking: bool
+    ) -> Demo:
         # Written afresh, so that only the weights travel, and nothing that lay beside them.
         files = write_peft(adapter, base_model=manifest.name)
         blobs = {name: self._add_blob(data) for name, data in files.items()}
-        identity = hashlib.sha256(msgspec.json.encode([manifest, blobs, system])).hexdigest()
-        return Demo(run_id=RUN_PREFIX + identity[:16], adapter=blobs, system=system)
+        identity = hashlib.sha256(
+            msgspec.json.encode([manifest, blobs, system, thinking])
+        ).hexdigest()
+        return Demo(
+            run_id=RUN_PREFIX + identity[:16], adapter=blobs, system=system, thinking=thinking
+        )
 
     def _add_blob(self, data: bytes) -> Blob:
         blob = Blob(hashlib.sha256(data).hexdigest(), len(data))

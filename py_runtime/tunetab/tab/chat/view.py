@@ -49,7 +49,7 @@ class ChatView(View):
         state = await stored.state() if stored else None
         settings = ChatSettings(
             system_prompt=self._trained_system_prompt(subject) or "",
-            thinking=state is not None and state.thinking,
+            thinking=state.thinking if state else stored is not None and stored.record.thinking,
         )
         await self._switch_to(Conversation(subject=subject, settings=settings))
 
