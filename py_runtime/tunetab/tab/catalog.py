@@ -98,6 +98,11 @@ class Catalog:
             return None
         return variants.with_settings(settings) if settings else variants.choose(self.wanted_format)
 
+    def as_wish(self, name: str, weight_format: WeightFormat | None) -> WeightFormat | None:
+        """For `wanted_format`. One model's default is no reason to change that of the others."""
+        variants = self._variants.get(name)
+        return None if variants and variants.choose(None).format == weight_format else weight_format
+
     def formats(self, name: str) -> list[WeightFormat]:
         return list(self._variants[name].by_format) if name in self._variants else []
 

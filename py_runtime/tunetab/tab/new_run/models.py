@@ -49,7 +49,8 @@ class ModelPicker:
         catalog.selected = catalog.suggestion(real_gpu=shell.engine.has_real_gpu)
         last = shell.runs.all[0].record if shell.runs.all else None
         if last and last.model_name in catalog.names:
-            catalog.selected, catalog.wanted_format = last.model_name, last.weight_format
+            catalog.selected = last.model_name
+            catalog.wanted_format = catalog.as_wish(last.model_name, last.weight_format)
         shell.in_background(catalog.look_up_unknown(shell.changed), self.area)
 
     @property
@@ -91,8 +92,9 @@ class ModelPicker:
     async def take(self, settings: ModelSettings) -> None:
         """The model of a job that the draft has just loaded."""
         formats: dict[object, WeightFormat] = {value: x for x, value in QUANTIZE.items()}
-        self._catalog.wanted_format = formats.get(settings.choices()[0])
-        if self._catalog.wanted_format:
+        weight_format = formats.get(settings.choices()[0])
+        self._catalog.wanted_format = self._catalog.as_wish(settings.name_or_path, weight_format)
+        if weight_format:
             self._draft.set(_QUANTIZE, "")
         self.awaited = settings.name_or_path
         await self.handle(
