@@ -159,6 +159,21 @@ def test_ctrl_c_saves_though_it_also_ended_the_reader_of_the_log(tunetab, chat_m
     assert Path("run", WEIGHTS).exists()
 
 
+def test_a_lost_gpu_keeps_no_step_of_its_own_and_the_run_goes_on(train, chat_model, checkout):
+    settings = ["train.steps=8", "save.save_every=2"]
+    command = [sys.executable, checkout / "tests/killed_command.py", "gpu", "12", "train"]
+    command += ["--model", chat_model, "--data", "data.jsonl", "--out", "run"]
+    command += [f"--set={setting}" for setting in [*QUICK, *settings]]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (1, False), ended.stderr
+    assert ended.stderr.endswith("from the last checkpoint: tunetab train --out run --resume\n")
+    assert all(line["loss"] > 0 for line in read_lines("run/metrics.jsonl"))
+
+    assert "resuming after step 2" in train("--resume", settings=settings).err
+    train(out="unbroken", settings=settings)
+    assert course("run") == course("unbroken")
+
+
 def test_an_existing_run_is_never_overwritten(train, request):
     train(settings=["train.steps=1"])
     before = snapshot("run")

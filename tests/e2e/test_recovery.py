@@ -1,4 +1,4 @@
-"""A run outlasts a damaged download, its server, a full store, a lost GPU and its tab."""
+"""A run outlasts a damaged download, its server, a full store or heap, a lost GPU and its tab."""
 
 import re
 import zipfile
@@ -12,6 +12,16 @@ LOSE_THE_DEVICE = """() => {
         this.destroy();
         return original.call(this);
     };
+}"""
+SEND_MORE_THAN_THE_HEAP_TAKES = """() => {
+    const { grow } = WebAssembly.Memory.prototype;
+    WebAssembly.Memory.prototype.grow = () => { throw new RangeError("the heap is full"); };
+    const json = JSON.stringify({ type: "choose_file", name: "large.jsonl" });
+    try {
+        onmessage({ data: { json, buffer: new ArrayBuffer(2 ** 30) } });
+    } finally {
+        WebAssembly.Memory.prototype.grow = grow;
+    }
 }"""
 # A hidden tab gets no frames, and its timers may wait for a minute.
 STOP_THE_PAGES_CLOCKS = "() => { window.requestAnimationFrame = window.setTimeout = () => 0; }"
@@ -34,6 +44,7 @@ def test_a_run_survives_whatever_happens_to_its_tab(new_user, page, tiny_url):
     first.set({"Steps": 100_000})
     damage_the_download(first, tiny_url)
     lose_the_server(first)
+    fill_the_heap(first)
     fill_the_storage(first, set_quota)
     hand_over(first, new_user(page.context.new_page()), tiny_url)
 
@@ -65,6 +76,12 @@ def lose_the_server(user):
     user.page.context.unroute("**/*")
 
 
+def fill_the_heap(user):
+    user.page.workers[0].evaluate(SEND_MORE_THAN_THE_HEAP_TAKES)
+    expect(user.page.locator("#page-notice")).to_contain_text("This tab ran out of memory")
+    user.wait_until_saved(user.saved_step() + 1)
+
+
 def fill_the_storage(user, set_quota):
     page, warnings = user.page, user.page.locator("#run-warnings")
     set_quota(quotaSize=1)
@@ -73,7 +90,18 @@ def fill_the_storage(user, set_quota):
     expect(user.status).to_have_text("Training")
     with zipfile.ZipFile(user.download().path()) as archive:
         assert "adapter_model.safetensors" in {name.split("/")[-1] for name in archive.namelist()}
+
+    # The model gave way to the checkpoints, and now there is no room to keep it again.
     user.go("run")
+    user.button("Pause").click()
+    expect(user.status).to_have_text("Paused")
+    user.go("device")
+    user.button("Free GPU memory").click()
+    user.go("run")
+    user.button("Resume").click()
+    no_room = re.compile(r"no room for \d+ kB more \(.* used\)\. The model still works")
+    expect(page.get_by_text(no_room)).to_be_visible()
+    expect(warnings).to_contain_text("could not be saved")
     set_quota()
     expect(warnings).to_be_hidden()
 

@@ -93,7 +93,7 @@ def test_too_much_data_is_refused_unread_and_a_full_heap_is_explained(in_browser
         monkeypatch.setattr(starting_weights, "initial_lora", Mock(side_effect=MemoryError))
         await tab.train()
         await tab.reach("failed")
-        assert tab.run.error == "This tab ran out of memory. Try less data or a lower rank."
+        assert tab.run.error.startswith("This tab ran out of memory. What was saved is safe.")
 
 
 def test_unknown_columns_are_mapped_by_hand(in_browser):

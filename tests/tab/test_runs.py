@@ -174,12 +174,21 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(in_browser):
         assert "Using step 1 instead" in tab.notices["export"]
 
 
-def test_of_two_tabs_that_press_train_together_one_trains_both_runs(in_browser):
+def test_of_two_tabs_that_press_train_together_one_trains_both_runs(in_browser, monkeypatch):
     @in_browser
     async def story(browser):
         first, second = await browser.open(), await browser.open()
         for tab in (first, second):
             await tab.prepare(duration=2)
+        prepare = browser.device.prepare
+
+        # A run that ended before the other was queued would rightly leave the GPU to its tab.
+        async def once_both_are_queued(dispatches):
+            while len(await first.app.shell.runs.queue._jobs.entries()) < 2:
+                await asyncio.sleep(0.01)
+            return await prepare(dispatches)
+
+        monkeypatch.setattr(browser.device, "prepare", once_both_are_queued)
         for tab in (first, second):
             tab.send(messages.Train())
         await second.until(

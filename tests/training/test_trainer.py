@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from oracle import Oracle, assert_pairs_close, random_sample, relative_error
+from portable.small_gpu import gradients_within
 from portable.training import open_trainer, packed_after
 from tiny_models import save_tiny_model
 from tunetab.errors import OutOfMemoryError, TunetabError
@@ -274,20 +275,11 @@ def test_a_job_that_cannot_fit_is_refused_with_sizes(llama):
         llama.run(None, max_length=1_000_000)
 
 
-def test_a_failed_allocation_falls_back_to_a_smaller_plan(llama, monkeypatch):
-    device = llama.native.device
-    create, budget = device.create_buffer, device.allocated_bytes + 5_000_000
-
-    def create_within_budget(size):
-        if device.allocated_bytes + size > budget:
-            raise OutOfMemoryError("The GPU ran out of memory.")
-        return create(size)
-
-    async def use(trainer):
-        return trainer.plan.rows, await trainer.gradients([[SAMPLE]])
-
-    monkeypatch.setattr(device, "create_buffer", create_within_budget)
-    rows, gradients = llama.run(use)
+def test_a_failed_allocation_falls_back_to_a_smaller_plan_or_is_refused(llama, host):
+    given = llama.source, llama.oracle.weights(), SAMPLE
+    with pytest.raises(OutOfMemoryError, match=r"128 tokens does not fit.* could not give that"):
+        host.run(gradients_within, 300_000, *given)
+    rows, gradients = host.run(gradients_within, 5_000_000, *given)
     assert rows < 2048
     assert_pairs_close(gradients, llama.oracle.gradients([[SAMPLE]]), 1e-5)
 

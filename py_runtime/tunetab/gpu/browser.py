@@ -24,6 +24,7 @@ from tunetab.gpu.device import (
     Device,
     Limits,
     layout_entries,
+    start_reading,
 )
 from tunetab.gpu.shaders import Kernel
 
@@ -89,7 +90,7 @@ async def open_browser_device(
     if not adapter:
         raise DeviceError(
             "The browser offers no GPU adapter. Turn on graphics acceleration in its settings "
-            "and update the GPU's driver."
+            "and update the GPU's driver. If it worked until the GPU was lost, restart the browser."
         )
     names = {name: _camel_case(name) for name in Limits.__struct_fields__}
     offered = {name: int(getattr(adapter.limits, camel)) for name, camel in names.items()}
@@ -180,7 +181,7 @@ class BrowserDevice(Device):
             finally:
                 staging.destroy()
 
-        return asyncio.ensure_future(collect())
+        return start_reading(collect())
 
     async def check(self) -> None:
         errors = self._take_errors()

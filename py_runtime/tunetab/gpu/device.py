@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -25,6 +25,8 @@ _WORKING = 0x4 | 0x8 | 0x40 | 0x80
 STAGING = 0x1 | 0x8
 QUERY_RESOLVE = 0x200
 _COMPUTE_STAGE = 0x4
+
+_Result = TypeVar("_Result")
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
@@ -89,6 +91,13 @@ def layout_entries(kernel: Kernel) -> list[dict[str, Any]]:
 
 def describe_bytes(size: float) -> str:
     return f"{size / 2**30:.2f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"
+
+
+def start_reading(reading: Awaitable[_Result]) -> asyncio.Future[_Result]:
+    """It may be dropped. A lost device fails every read in flight, and one of them tells enough."""
+    pending = asyncio.ensure_future(reading)
+    pending.add_done_callback(lambda _: pending.cancelled() or pending.exception())
+    return pending
 
 
 class Device(ABC):

@@ -27,6 +27,7 @@ from tunetab.gpu.device import (
     Device,
     Limits,
     layout_entries,
+    start_reading,
 )
 from tunetab.gpu.shaders import Kernel
 
@@ -177,7 +178,7 @@ class NativeDevice(Device):
             finally:
                 staging.destroy()
 
-        return asyncio.ensure_future(collect())
+        return start_reading(collect())
 
     async def check(self) -> None:
         """wgpu-py raises at the call that fails. Waiting here frees the staging of writes."""

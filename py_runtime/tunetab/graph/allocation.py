@@ -1,13 +1,12 @@
 """Tensors that outlive a program's run: weights, optimiser state, caches."""
 
-import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tunetab.gpu.device import Device
+from tunetab.gpu.device import Device, start_reading
 from tunetab.graph.tensor import Count, DType, Storage, Tensor, new_tensor
 
 
@@ -62,4 +61,4 @@ def read_tensor(device: Device, tensor: Tensor) -> Awaitable[NDArray[np.float32]
     async def collect() -> NDArray[np.float32]:
         return np.frombuffer(await pending, np.float32).reshape(-1, tensor.width)
 
-    return asyncio.ensure_future(collect())
+    return start_reading(collect())

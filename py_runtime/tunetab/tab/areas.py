@@ -60,7 +60,10 @@ class Area:
         if isinstance(error, TunetabError):
             return str(error)
         if isinstance(error, MemoryError):
-            return "This tab ran out of memory. Try less data or a lower rank."
+            return (
+                "This tab ran out of memory. What was saved is safe. Reload, or try less data or "
+                "a lower rank."
+            )
         traceback.print_exception(error)
         return (
             f"Tunetab hit a fault of its own ({type(error).__name__}: {error}). Saved runs "

@@ -15,6 +15,8 @@ def start(
     app = App(host)
 
     def receive(json: str, buffer: Any) -> None:
-        app.receive(json, b"" if buffer is None else host.to_bytes(buffer))
+        # A large file may not fit the heap.
+        with app.shell.area("page").reporting():
+            app.receive(json, b"" if buffer is None else host.to_bytes(buffer))
 
     return receive

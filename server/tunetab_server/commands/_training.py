@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tunetab.errors import TunetabError
+from tunetab.errors import DeviceError, TunetabError
 from tunetab.export.contents import with_card
 from tunetab.export.provenance import describe_training
 from tunetab.export.request import Export
@@ -72,6 +72,11 @@ async def train(job: Job, folder: RunFolder, *, resume: bool, allow_code: bool) 
                 folder.write_job(anchored(job.with_process(process), folder))
                 with _stopping_on_signal(run) as signals:
                     await _export(run, base, folder, await follow(run, folder))
+            except DeviceError as error:
+                if not await folder.checkpoints.steps():
+                    raise
+                again = _resume_command(folder, process)
+                raise DeviceError(f"{error} To go on from the last checkpoint: {again}") from error
             finally:
                 run.dispose()
         if process.save.push_to_hub and not signals:
