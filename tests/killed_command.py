@@ -9,7 +9,6 @@ gpu      not at all: its device is lost at the Nth read after it first renames a
 import os
 import signal
 import sys
-import time
 
 from tunetab_server.cli import main
 
@@ -34,9 +33,6 @@ def lose_the_device_soon():
         if (left := left - 1) == 0:
             # Below wgpu-py, which would otherwise know of it.
             libf.wgpuDeviceDestroy(device._device._internal)
-            while not native._losses.count:
-                device._device._poll_wait()
-                time.sleep(0.01)
         return native.Device.read(device, source)
 
     native.NativeDevice.read = read

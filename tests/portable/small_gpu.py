@@ -1,61 +1,44 @@
 """A GPU with little memory, whose allocations fail as its host's WebGPU fails them."""
 
 import sys
-from contextlib import contextmanager
 from unittest.mock import patch
 
 from portable.training import open_trainer
 
-# In a browser the call returns an invalid buffer, and the cause comes later, from an error scope.
-_FAILING_BUFFERS = """(device) => {
-  const filters = [];
-  let failed = false;
-  const real = (name, ...args) => GPUDevice.prototype[name].apply(device, args);
-  device.pushErrorScope = (filter) => { filters.push(filter); real("pushErrorScope", filter); };
-  device.popErrorScope = async () => {
-    const full = filters.pop() === "out-of-memory" && failed;
-    failed &&= !full;
-    const error = await real("popErrorScope");
-    return full ? new GPUOutOfMemoryError("full") : error;
-  };
-  return (size) => { failed = true; return device.createBuffer({ size, usage: 0 }); };
-}"""
 
+class _Small:
+    """In place of a host's own device, which gets all other calls."""
 
-@contextmanager
-def _failing_buffers(device):
-    if sys.platform != "emscripten":
+    def __init__(self, real, fits):
+        self._real, self._fits, self._failed = real, fits, False
+
+    def __getattr__(self, name):
+        return getattr(self._real, name)
+
+    def create_buffer(self, *, size, usage):
         import wgpu
 
-        def fail(_size):
-            with device._reported():
-                raise wgpu.GPUOutOfMemoryError("full")
+        if not self._fits(size):
+            raise wgpu.GPUOutOfMemoryError("full")
+        return self._real.create_buffer(size=size, usage=usage)
 
-        yield fail
-        return
-    from pyodide.code import run_js
+    def createBuffer(self, descriptor):  # noqa: N802
+        """A browser returns an invalid buffer, and its innermost error scope tells why."""
+        if not self._fits(descriptor.size):
+            descriptor.usage, self._failed = 0, True
+        return self._real.createBuffer(descriptor)
 
-    fail = run_js(_FAILING_BUFFERS)(device._device)
-    device._take_errors()  # opens the scopes again, this time in sight of the above
-    try:
-        yield fail
-    finally:
-        del device._device.pushErrorScope, device._device.popErrorScope
+    def popErrorScope(self):  # noqa: N802
+        popped, failed, self._failed = self._real.popErrorScope(), self._failed, False
+        return sys.modules["js"].GPUOutOfMemoryError.new("full") if failed else popped
 
 
 async def gradients_within(device, room, source, weights, sample):
     """The rows of the plan that fitted `room` bytes, and its gradients."""
-    create, before = device._create_buffer, device.allocated_bytes
-
-    def create_within_room(size, usage):
-        fits = device.allocated_bytes + size <= before + room
-        return create(size, usage) if fits else fail(size)
-
+    before = device.allocated_bytes
+    small = _Small(device._device, lambda size: device.allocated_bytes + size <= before + room)
     try:
-        with (
-            _failing_buffers(device) as fail,
-            patch.object(device, "_create_buffer", create_within_room),
-        ):
+        with patch.object(device, "_device", small):
             async with open_trainer(device, source, weights) as trainer:
                 return trainer.plan.rows, await trainer.gradients([[sample]])
     finally:

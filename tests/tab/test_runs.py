@@ -180,12 +180,11 @@ def test_of_two_tabs_that_press_train_together_one_trains_both_runs(in_browser, 
         first, second = await browser.open(), await browser.open()
         for tab in (first, second):
             await tab.prepare(duration=2)
-        prepare = browser.device.prepare
+        prepare, queue = browser.device.prepare, first.app.shell.runs.queue
 
         # A run that ended before the other was queued would rightly leave the GPU to its tab.
         async def once_both_are_queued(dispatches):
-            while len(await first.app.shell.runs.queue._jobs.entries()) < 2:
-                await asyncio.sleep(0.01)
+            await first.until(lambda: first.steps or second.steps or len(queue.pending) == 2)
             return await prepare(dispatches)
 
         monkeypatch.setattr(browser.device, "prepare", once_both_are_queued)

@@ -102,17 +102,33 @@ async def open_native_device(*, baseline: bool = False, name: str = "auto") -> D
 
 
 class _Losses(logging.Filter):
-    """wgpu-py only logs that a device was lost, and then drops its work or aborts the process."""
+    """Of each call to a lost device, wgpu-py only logs that it is lost."""
 
     count = 0
 
     def filter(self, record: logging.LogRecord) -> bool:
-        self.count += record.msg == "DEVICE LOST!"
-        return record.msg != "DEVICE LOST!"
+        lost = str(record.msg).startswith(("DEVICE LOST", "The WGPU device was lost"))
+        self.count += lost
+        return not lost
 
 
 _losses = _Losses()
 logging.getLogger("wgpu").addFilter(_losses)
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    earlier_losses = _losses.count
+    try:
+        yield
+    except wgpu.GPUError as error:
+        # wgpu reports some failed allocations as validation errors.
+        if isinstance(error, wgpu.GPUOutOfMemoryError) or "Not enough memory" in str(error):
+            raise OutOfMemoryError("The GPU ran out of memory.") from error
+        raise DeviceError(f"The GPU rejected work: {error}") from error
+    finally:
+        if _losses.count > earlier_losses:
+            raise DeviceError("The GPU was lost.")
 
 
 class NativeDevice(Device):
@@ -120,37 +136,24 @@ class NativeDevice(Device):
         super().__init__(adapter)
         self._device = device
         self._pipelines: dict[Kernel, tuple[Any, Any]] = {}
-        self._earlier_losses = _losses.count
 
     def _require_device(self) -> None:
-        if _losses.count > self._earlier_losses:
-            raise DeviceError("The GPU was lost.")
-
-    @contextmanager
-    def _reported(self) -> Iterator[None]:
-        self._require_device()
-        try:
-            yield
-        except wgpu.GPUError as error:
-            self._require_device()
-            # wgpu reports some failed allocations as validation errors.
-            if isinstance(error, wgpu.GPUOutOfMemoryError) or "Not enough memory" in str(error):
-                raise OutOfMemoryError("The GPU ran out of memory.") from error
-            raise DeviceError(f"The GPU rejected work: {error}") from error
-        self._require_device()
+        """Before a call for which wgpu aborts the process if the device is lost."""
+        with _reported():
+            self._device.create_command_encoder()
 
     def _create_buffer(self, size: int, usage: int) -> Any:
-        with self._reported():
+        with _reported():
             return self._device.create_buffer(size=size, usage=usage)
 
     def write(self, target: Binding, data: Any, start: int = 0) -> None:
-        with self._reported():
+        with _reported():
             self._device.queue.write_buffer(
                 target.buffer.handle, target.offset, data, start, target.size
             )
 
     def copy(self, sources: Sequence[Binding], targets: Sequence[Binding]) -> None:
-        with self._reported():
+        with _reported():
             encoder = self._device.create_command_encoder()
             for (source, start, size), (target, offset, _) in zip(sources, targets, strict=True):
                 encoder.copy_buffer_to_buffer(source.handle, start, target.handle, offset, size)
@@ -163,7 +166,7 @@ class NativeDevice(Device):
         self, encoder: Any, handle: Any, offset: int, size: int
     ) -> asyncio.Future[bytes]:
         staging = self._create_buffer(size, STAGING)
-        with self._reported():
+        with _reported():
             encoder.copy_buffer_to_buffer(handle, offset, staging, 0, size)
             self._device.queue.submit([encoder.finish()])
             mapped = staging.map_async(wgpu.MapMode.READ)
@@ -182,13 +185,13 @@ class NativeDevice(Device):
 
     async def check(self) -> None:
         """wgpu-py raises at the call that fails. Waiting here frees the staging of writes."""
-        with self._reported():
+        with _reported():
             self._device.queue.submit([self._device.create_command_encoder().finish()])
             await self._device.queue.on_submitted_work_done_async()
 
     async def prepare(self, dispatches: Sequence[BoundKernel]) -> Commands:
         commands = Commands([], [])
-        with self._reported():
+        with _reported():
             for kernel, bindings in dispatches:
                 if kernel not in self._pipelines:
                     self._pipelines[kernel] = self._compile(kernel)
@@ -214,7 +217,7 @@ class NativeDevice(Device):
         return pipeline, layout
 
     def submit(self, commands: Commands, grids: NDArray[np.uint32], cuts: Sequence[int]) -> None:
-        with self._reported():
+        with _reported():
             for start, end in pairwise(cuts):
                 encoder = self._device.create_command_encoder()
                 _replay(encoder.begin_compute_pass(), commands, grids, start, end)
@@ -240,7 +243,8 @@ class NativeDevice(Device):
 
     def close(self) -> None:
         # A readback that outlives the event loop makes wgpu print a traceback.
-        with suppress(DeviceError, RuntimeError), self._reported():
+        with suppress(DeviceError, RuntimeError, wgpu.GPUError):
+            self._require_device()
             self._device.queue.on_submitted_work_done_sync()
         self._pipelines.clear()
         self._device.destroy()
