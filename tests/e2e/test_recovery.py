@@ -100,7 +100,7 @@ def fill_the_storage(user, set_quota):
     user.go("run")
     user.button("Resume").click()
     no_room = re.compile(r"no room for \d+ kB more \(.* used\)\. The model still works")
-    expect(page.get_by_text(no_room)).to_be_visible()
+    expect(page.locator("#run-notice")).to_contain_text(no_room)
     expect(warnings).to_contain_text("could not be saved")
     set_quota()
     expect(warnings).to_be_hidden()

@@ -52,7 +52,7 @@ def test_deleting_one_format_of_a_model_leaves_the_other_whole(in_browser, tiny_
         cache, manifests = tab.app.shell.cache, []
         for quantize in (False, "q8_0"):
             model = browser.store.open(tiny_folder, quantization=Quantization(quantize=quantize))
-            source = CachedSource(model.manifest, cache)
+            source = CachedSource(model.manifest, cache, tab.app.shell.area("model"))
             for name in model.manifest.files:
                 await source.read_file(name)
             for index in range(len(model.manifest.shards)):

@@ -1,7 +1,7 @@
 import asyncio
 
 from tunetab.tab import commands
-from tunetab.tab.model_cache import CachedSource, ModelCache
+from tunetab.tab.model_cache import CachedSource
 from tunetab.tab.new_run import messages
 from tunetab.tab.run_messages import PauseRun, ResumeRun
 
@@ -49,7 +49,7 @@ def test_a_full_cache_does_not_stop_training(in_browser):
         tab = await browser.open()
         await tab.start(duration=1, rank=1)
         await tab.reach("finished")
-        assert "The model still works" in tab.notices["model"]
+        assert "The model still works" in tab.notices["run"]
         assert not tab.run.unsaved
 
 
@@ -57,7 +57,8 @@ def test_the_next_shard_is_fetched_while_one_is_in_use(in_browser, tiny_folder):
     @in_browser
     async def story(browser):
         model = browser.store.open(tiny_folder)
-        source = CachedSource(model.manifest, await ModelCache.open(await browser.open(), print))
+        shell = (await browser.open()).app.shell
+        source = CachedSource(model.manifest, shell.cache, shell.area("model"))
         assert await source.read_shard(0) == await model.read_shard(0)
         assert blobs_fetched(browser) == [shard.sha256 for shard in model.manifest.shards[:2]]
         await source.aclose()

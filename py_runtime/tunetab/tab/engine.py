@@ -136,9 +136,9 @@ class Engine:
     ) -> _Result:
         """Calls `read` again if the server had lost the model."""
         with suppress(NotFoundError):
-            async with aclosing(CachedSource(manifest, self._cache)) as source:
+            async with aclosing(CachedSource(manifest, self._cache, area)) as source:
                 return await read(source)
         # The server's store was emptied, or dropped a damaged file. An import brings it back.
         await self._catalog.import_again(manifest, area)
-        async with aclosing(CachedSource(manifest, self._cache)) as source:
+        async with aclosing(CachedSource(manifest, self._cache, area)) as source:
             return await read(source)

@@ -3,12 +3,12 @@
 import asyncio
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
 
 from tunetab.formats.manifest import Blob, Manifest
+from tunetab.tab.areas import Area
 from tunetab.tab.download import download_blob
 from tunetab.tab.host import (
     Buffer,
@@ -28,7 +28,7 @@ STORES = _BLOBS, _MODELS = "blobs", "models"
 def describe_size(size: int) -> str:
     """In the decimal units that the page uses."""
     if size < 1e6:
-        return f"{size / 1e3:.0f} kB"
+        return f"{max(size / 1e3, min(size, 1)):.0f} kB"
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
@@ -51,15 +51,14 @@ class CachedModel(msgspec.Struct, kw_only=True):
 class ModelCache:
     """Only ever a shortcut: whatever it cannot read or keep comes from the server."""
 
-    def __init__(self, host: Host, database: Database, warn: Callable[[str], None]) -> None:
+    def __init__(self, host: Host, database: Database) -> None:
         self._host = host
         self._database = database
-        self._warn = warn
         self._reading = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
     @classmethod
-    async def open(cls, host: Host, warn: Callable[[str], None]) -> "ModelCache":
-        return cls(host, await host.open_database(DATABASE, FORMAT_VERSION, STORES), warn)
+    async def open(cls, host: Host) -> "ModelCache":
+        return cls(host, await host.open_database(DATABASE, FORMAT_VERSION, STORES))
 
     async def holds(self, manifest: Manifest) -> bool:
         blobs = {blob.sha256 for blob in [*manifest.shards, *manifest.files.values()]}
@@ -110,12 +109,12 @@ class ModelCache:
         changes += [(_BLOBS, x, None) for x in await self._database.keys(_BLOBS) if x not in used]
         await self._database.write(changes)
 
-    async def read(self, blob: Blob, *, title: str) -> Buffer:
+    async def read(self, blob: Blob, *, title: str, area: Area) -> Buffer:
         """`title` names the blob in messages. Of two reads at once, only the first downloads."""
         async with self._reading[blob.sha256]:
-            return await self._read(blob, title)
+            return await self._read(blob, title, area)
 
-    async def _read(self, blob: Blob, title: str) -> Buffer:
+    async def _read(self, blob: Blob, title: str, area: Area) -> Buffer:
         with suppress(StorageError):
             cached = await self._database.read(_BLOBS, blob.sha256)
             if cached is not None and await self._host.sha256(cached) == blob.sha256:
@@ -125,13 +124,13 @@ class ModelCache:
             # Not durable: a torn write fails its check on the next read.
             await self._database.write([(_BLOBS, blob.sha256, buffer)], durable=False)
         except StorageError as error:
-            await self._warn_not_kept(blob, error)
+            area.notify("warning", await self._why_not_kept(blob, error))
         return buffer
 
-    async def read_bytes(self, blob: Blob, *, title: str) -> bytes:
-        return self._host.to_bytes(await self.read(blob, title=title))
+    async def read_bytes(self, blob: Blob, *, title: str, area: Area) -> bytes:
+        return self._host.to_bytes(await self.read(blob, title=title, area=area))
 
-    async def _warn_not_kept(self, blob: Blob, error: StorageError) -> None:
+    async def _why_not_kept(self, blob: Blob, error: StorageError) -> str:
         cause = str(error)
         if isinstance(error, StorageFullError):
             used, allowed = map(describe_size, await self._host.storage_use())
@@ -139,15 +138,16 @@ class ModelCache:
                 f"This browser's storage has no room for {describe_size(blob.size)} more "
                 f"({used} of {allowed} used)."
             )
-        self._warn(f"{cause} The model still works, and will be fetched again next time.")
+        return f"{cause} The model still works, and will be fetched again next time."
 
 
 class CachedSource:
     """A ModelSource whose shards stay outside Python's heap. Close it after use."""
 
-    def __init__(self, manifest: Manifest, cache: ModelCache) -> None:
+    def __init__(self, manifest: Manifest, cache: ModelCache, area: Area) -> None:
         self.manifest = manifest
         self._cache = cache
+        self._area = area  # where the user is waiting for it
         self._ahead: dict[int, asyncio.Task[Buffer]] = {}
         self._entered = False
 
@@ -159,7 +159,7 @@ class CachedSource:
     async def read_file(self, name: str) -> bytes:
         await self._enter()
         title = f"{name} of {self.manifest.name}"
-        return await self._cache.read_bytes(self.manifest.files[name], title=title)
+        return await self._cache.read_bytes(self.manifest.files[name], title=title, area=self._area)
 
     async def read_shard(self, index: int) -> Buffer:
         """Also starts on the next shard, so that it arrives while this one uploads."""
@@ -168,7 +168,7 @@ class CachedSource:
         for wanted in range(index, min(index + 2, len(shards))):
             if wanted not in self._ahead:
                 title = f"Part {wanted + 1} of {len(shards)} of {self.manifest.name}"
-                reading = self._cache.read(shards[wanted], title=title)
+                reading = self._cache.read(shards[wanted], title=title, area=self._area)
                 self._ahead[wanted] = asyncio.ensure_future(reading)
         return await self._ahead.pop(index)
 

@@ -32,7 +32,7 @@ class Shell:
 
     async def open(self) -> None:
         host = self.host
-        self.cache = await ModelCache.open(host, partial(self.area("model").notify, "warning"))
+        self.cache = await ModelCache.open(host)
         self.store = await RunStore.open(host, make_room=self.cache.clear)
         self.catalog = Catalog(host, self.cache, require_room=self._require_room)
         self.engine = Engine(host, self.catalog, self.cache, loaded=self.changed)

@@ -109,7 +109,8 @@ class Stretch:
             config = (await shell.catalog.variants(name)).choose(None).config
             read_config(config).require_trainable()
             teacher = await shell.catalog.manifest(name, area, settings)
-            return await held.enter_async_context(aclosing(CachedSource(teacher, shell.cache)))
+            source = CachedSource(teacher, shell.cache, area)
+            return await held.enter_async_context(aclosing(source))
 
         area.begin("Opening the run")
         manifest, inputs = await stored.manifest(), await stored.inputs()
