@@ -64,7 +64,9 @@ def damage_the_download(user, url):
 
 
 def lose_the_server(user):
-    user.page.context.route("**/*", lambda route: route.abort())
+    # Chromium fetches the icon again at each change of view, and would log that it failed.
+    everything = re.compile(r"^(?!.*/favicon\.svg$)")
+    user.page.context.route(everything, lambda route: route.abort())
     user.wait_until_saved(user.saved_step() + 2)
     user.button("Pause").click()
     user.page.get_by_role("link", name="Chat with it").click()
@@ -73,7 +75,7 @@ def lose_the_server(user):
     user.go("run")
     user.button("Resume").click()
     user.wait_until_saved(user.saved_step() + 1)
-    user.page.context.unroute("**/*")
+    user.page.context.unroute(everything)
 
 
 def fill_the_heap(user):

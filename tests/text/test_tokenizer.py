@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 import tokenizers
+import transformers
 
+from tiny_tokenizer import VOCAB_SIZE, save_tiny_tokenizer
 from tokenizer_families import FAMILIES, FRAGMENTS, random_texts, tokenizer_json
 from tunetab.errors import TunetabError
 from tunetab.text.added_tokens import TokenFinder
+from tunetab.text.chat import ChatFormat
 from tunetab.text.tokenizer import TextStream, Tokenizer
 from unicode_probe import TABLE_PATH, probe_classes
 
@@ -49,6 +52,22 @@ def edited(family, edit):
 
 def test_awkward_texts_match_tokenizers(pair):
     assert_parity(*pair, AWKWARD)
+
+
+def test_tokens_that_only_the_config_lists_are_added_as_in_transformers(tmp_path):
+    def chat_format():
+        return ChatFormat({x.name: x.read_bytes() for x in tmp_path.iterdir()}, config={})
+
+    path = save_tiny_tokenizer(tmp_path) / "tokenizer_config.json"
+    plain = chat_format()
+    listed = {2: "<|im_end|>", VOCAB_SIZE + 1: "</think>", VOCAB_SIZE: "<think>"}
+    tokens = {i: {"content": x, "normalized": False, "special": i == 2} for i, x in listed.items()}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"added_tokens_decoder": tokens}))
+    text, completed = "<think>the cat</think> sat<|im_end|>", chat_format()
+    ids = transformers.AutoTokenizer.from_pretrained(tmp_path).encode(text)
+    assert completed.tokenizer.encode(text) == ids != plain.tokenizer.encode(text)
+    assert completed.tokenizer.decode(ids) == text
+    assert completed.fingerprint != plain.fingerprint
 
 
 def test_random_texts_match_tokenizers(pair):

@@ -135,7 +135,7 @@ def _check_text(
 ) -> None:
     ours = tokenizer = chat.format.tokenizer
     if files["tokenizer.json"] != chat.files["tokenizer.json"]:
-        tokenizer = Tokenizer(files["tokenizer.json"])
+        tokenizer = Tokenizer(files["tokenizer.json"], files.get("tokenizer_config.json"))
     text = chat.prompt_text(chat.conversation(_VARIED_TEXT))
     if tokenizer.encode(text) != ours.encode(text):
         raise _fail("its tokenizer gives other tokens than the model's")

@@ -43,7 +43,9 @@ class ChatFormat:
         """`files` are the model's tokenizer files by name, and `config` is its config.json."""
         if "tokenizer.json" not in files:
             raise TunetabError("The model has no tokenizer.json.")
-        tokenizer = self.tokenizer = Tokenizer(files["tokenizer.json"])
+        tokenizer = self.tokenizer = Tokenizer(
+            files["tokenizer.json"], files.get("tokenizer_config.json")
+        )
         settings = read_chat_settings(files, config=config, tokenizer=tokenizer)
         self.generation_config = files.get("generation_config.json", b"{}")
         eos = tokenizer.decode(settings.eos_ids[:1])
@@ -83,6 +85,7 @@ class ChatFormat:
             t.content for t in tokenizer.added_tokens if t.special or t.id in self.stop_ids
         )
         identity = msgspec.json.encode([settings, self.template_source], order="sorted")
+        identity += b"".join(map(msgspec.json.encode, tokenizer.tokens_from_config))
         self.fingerprint = hashlib.sha256(files["tokenizer.json"] + identity).hexdigest()
 
     @classmethod

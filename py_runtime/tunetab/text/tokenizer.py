@@ -40,6 +40,18 @@ class _File(msgspec.Struct):
     decoder: dict[str, Any] | None = None
 
 
+class _Config(msgspec.Struct):
+    added_tokens_decoder: dict[int, dict[str, Any]] | None = None
+
+
+def _configured_tokens(tokenizer_config: bytes) -> list[AddedToken]:
+    try:
+        listed = msgspec.json.decode(tokenizer_config, type=_Config).added_tokens_decoder or {}
+        return [msgspec.convert(listed[i] | {"id": i}, AddedToken) for i in sorted(listed)]
+    except (ValueError, RecursionError) as error:
+        raise TunetabError(f"The model's tokenizer_config.json is damaged: {error}") from error
+
+
 class _ModelKind(msgspec.Struct):
     type: str = "BPE"
 
@@ -60,9 +72,15 @@ class _Memo(dict[str, tuple[int, ...]]):
 class Tokenizer:
     """Gives the ids that `tokenizers` gives, or refuses the file and names the feature."""
 
-    def __init__(self, tokenizer_json: bytes) -> None:
+    def __init__(self, tokenizer_json: bytes, tokenizer_config: bytes | None = None) -> None:
+        """As transformers does, it adds the tokens that only tokenizer_config.json lists."""
+        configured = _configured_tokens(tokenizer_config or b"{}")
         try:
-            self._read(msgspec.json.decode(tokenizer_json, type=_File))
+            file = msgspec.json.decode(tokenizer_json, type=_File)
+            known = {token.content for token in file.added_tokens}
+            self.tokens_from_config = [token for token in configured if token.content not in known]
+            file.added_tokens = file.added_tokens + self.tokens_from_config
+            self._read(file)
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise TunetabError(f"The model's tokenizer.json is damaged: {error}") from error
         except LookupError as error:

@@ -9,7 +9,7 @@ from tunetab.models.config import ModelConfig, read_config
 from tunetab.progress import OnProgress
 from tunetab.text.tokenizer import Tokenizer
 
-_TOKENIZER = "tokenizer.json"
+_TOKENIZER, _CONFIG = "tokenizer.json", "tokenizer_config.json"
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class Teacher:
         if _TOKENIZER not in source.manifest.files:
             raise TunetabError(f"The teacher {name} has no {_TOKENIZER}.")
         try:
-            theirs = Tokenizer(await source.read_file(_TOKENIZER))
+            config = await source.read_file(_CONFIG) if _CONFIG in source.manifest.files else None
+            theirs = Tokenizer(await source.read_file(_TOKENIZER), config)
         except TunetabError as error:
             raise TunetabError(f"The teacher {name} cannot be used. {error}") from error
         if difference := _first_difference(theirs, student):
