@@ -1,6 +1,5 @@
 """Sequences in progress: their cache, and the passes that extend it. It knows only token ids."""
 
-import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from tunetab.formats.settings import read_settings
 from tunetab.generation.options import DEFAULT_CONTEXT, ContextOptions
 from tunetab.generation.passes import Passes
 from tunetab.generation.sequence import CachedSequence, common_length
-from tunetab.gpu.device import describe_bytes
+from tunetab.gpu.device import describe_bytes, start_reading
 from tunetab.graph.allocation import read_tensor, write_tensor
 from tunetab.graph.program import Program
 from tunetab.graph.tensor import Count
@@ -266,7 +265,7 @@ class Context:
         async def collect() -> Floats:
             return (await pending)[:, : self.model.config.vocab_size].copy()
 
-        return asyncio.ensure_future(collect())
+        return start_reading(collect())
 
     def dispose(self) -> None:
         for sequence in self.sequences:

@@ -12,6 +12,7 @@ from tunetab.generation.completion import TokenProb
 from tunetab.generation.sampling.candidates import Candidates
 from tunetab.generation.sampling.device import DeviceSampler
 from tunetab.generation.sampling.sampler import Choice, ReadLogits, Sampler
+from tunetab.gpu.device import start_reading
 
 
 class CachedSequence(Protocol):
@@ -155,25 +156,21 @@ class _Batch(Generic[SequenceT]):
         # The first token travels alone: it needs no step, and the user is waiting for it.
         flights = deque([self._queue_burst(1, ahead=0, stepping=False)])
         ahead = 1
-        try:
-            while not all(run.finished for run in runs):
-                while len(flights) < pace.bursts_in_flight and unqueued > 0 and self._may_step:
-                    size = min(pace.burst, unqueued)
-                    flights.append(self._queue_burst(size, ahead=ahead))
-                    unqueued, ahead = unqueued - size, ahead + size
-                if not flights:
-                    return
-                steps = gpu.burst_tokens(await flights.popleft())
-                pace.arrived(len(steps), at=time.perf_counter())
-                ahead -= len(steps)
-                for tokens in steps:
-                    for (index, run), token in zip(self.runs.items(), tokens, strict=True):
-                        if not run.finished:
-                            run.accept(choice := run.sampler.adopt(token))
-                            yield Drawn(index, choice.token, None)
-        finally:
-            for flight in flights:
-                flight.add_done_callback(_discard)
+        while not all(run.finished for run in runs):
+            while len(flights) < pace.bursts_in_flight and unqueued > 0 and self._may_step:
+                size = min(pace.burst, unqueued)
+                flights.append(self._queue_burst(size, ahead=ahead))
+                unqueued, ahead = unqueued - size, ahead + size
+            if not flights:
+                return
+            steps = gpu.burst_tokens(await flights.popleft())
+            pace.arrived(len(steps), at=time.perf_counter())
+            ahead -= len(steps)
+            for tokens in steps:
+                for (index, run), token in zip(self.runs.items(), tokens, strict=True):
+                    if not run.finished:
+                        run.accept(choice := run.sampler.adopt(token))
+                        yield Drawn(index, choice.token, None)
 
     def _queue_burst(
         self, size: int, *, ahead: int, stepping: bool = True
@@ -186,7 +183,7 @@ class _Batch(Generic[SequenceT]):
             if stepping:
                 self._context.step(self.sequences)
             self._gpu.draw()
-        return asyncio.ensure_future(self._gpu.end_burst(size))
+        return start_reading(self._gpu.end_burst(size))
 
     async def run_in_turns(self) -> AsyncGenerator[Drawn, None]:
         """Each draw waits for the host to have seen the token before it."""
@@ -242,9 +239,3 @@ class _Batch(Generic[SequenceT]):
         choosing = list(map(choose, runs, await gpu.likeliest(), readers))
         # Side by side, so that their readbacks overlap. One alone is spared the cost of a task.
         return await asyncio.gather(*choosing) if len(choosing) > 1 else [await choosing[0]]
-
-
-def _discard(flight: asyncio.Future[bytes]) -> None:
-    """Nobody needs steps past a stop, or their errors: a lost GPU fails the next read too."""
-    if not flight.cancelled():
-        flight.exception()
