@@ -62,34 +62,22 @@ def _isolating(pattern: Pattern) -> Splitter:
     return lambda text: pattern.compiled_for(text).split(text)
 
 
-def _into_words(pattern: Pattern) -> Splitter:
-    """`_isolating` for an expression that is meant to match every character, and faster there."""
-
-    def split(text: str) -> list[str]:
-        compiled = pattern.compiled_for(text)
-        words = compiled.findall(text)
-        return words if len("".join(words)) == len(text) else compiled.split(text)
-
-    return split
-
-
 def _read_split(stage: Stage) -> Splitter:
     behavior, literal = stage["behavior"], stage["pattern"].get("String")
     if behavior not in ("Isolated", "MergedWithPrevious") or stage["invert"] or literal == "":
         inverted = "an inverted" if stage["invert"] else "a"
         raise UnsupportedTokenizerError(f"{inverted} Split on {stage['pattern']} as {behavior}")
-    pattern = (
+    isolate = _isolating(
         Pattern(lambda _: f"({re.escape(literal)})")
         if literal
         else read_regex(stage["pattern"]["Regex"])
     )
-    isolate = _isolating(pattern)
 
     def merge_with_previous(text: str) -> list[str]:
         pieces = isolate(text)  # text, match, text, ..., text
         return [*map(str.__add__, pieces[::2], pieces[1::2]), pieces[-1]]
 
-    return _into_words(pattern) if behavior == "Isolated" else merge_with_previous
+    return isolate if behavior == "Isolated" else merge_with_previous
 
 
 def _read_digits(stage: Stage) -> Splitter:
@@ -112,7 +100,7 @@ def read_splitters(pre_tokenizer: Stage | None) -> tuple[list[Splitter], bool]:
                 if stage["add_prefix_space"]:
                     raise UnsupportedTokenizerError("ByteLevel with add_prefix_space")
                 if stage.get("use_regex", True):
-                    splitters.append(_into_words(read_regex(_BYTE_LEVEL_WORDS)))
+                    splitters.append(_isolating(read_regex(_BYTE_LEVEL_WORDS)))
                 byte_level = True
             case other:
                 raise UnsupportedTokenizerError(f"the pre-tokenizer {other}")

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -85,7 +86,7 @@ class Tokenizer:
             raise TunetabError(f"The model's tokenizer.json is damaged: {error}") from error
         except LookupError as error:
             raise TunetabError(f"The model's tokenizer.json lacks an entry: {error}") from error
-        self._word_ids = _Memo(self._encode_word)
+        self._word_ids = _Memo(self._encode_word).__getitem__
         self._passage_ids = lru_cache(_CACHED_PASSAGES)(self._encode_passage)
 
     def _read(self, file: _File) -> None:
@@ -145,18 +146,14 @@ class Tokenizer:
 
     def _encode_passage(self, passage: str) -> tuple[int, ...]:
         ids: list[int] = []
-        word_ids = self._word_ids
         for index, piece in enumerate(self._late.split(self._normalize(passage))):
             if index % 2:
                 ids.append(self._late_ids[piece])
                 continue
-            words = [unquote(piece)]
+            words: Iterable[str] = [unquote(piece)]
             for split in self._splitters:
-                texts, words = words, []
-                for text in filter(None, texts):
-                    words += split(text)
-            for word in filter(None, words):
-                ids += word_ids[word]
+                words = filter(None, chain.from_iterable(map(split, words)))
+            ids += chain.from_iterable(map(self._word_ids, words))
         return tuple(ids)
 
     def _encode_word(self, word: str) -> tuple[int, ...]:
