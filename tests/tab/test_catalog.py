@@ -91,6 +91,8 @@ def test_a_format_is_kept_from_import_to_resume_and_chat(in_browser, tiny_folder
         await tab.reach("finished")
         await tab.until(lambda: tab.app.shell.gpu.holder is None)
         assert tab.chosen.format == "q4_k"
+        wishes = [tab.app.shell.catalog.as_wish(tab.chosen.name, x) for x in ("stored", "q4_k")]
+        assert wishes == [None, "q4_k"]
         assert [trainer.model.fingerprint for trainer in trainers] == [q4_k.fingerprint] * 2
 
         # The run's chat keeps the model that is loaded, whatever the next run is to use.

@@ -149,6 +149,8 @@ def test_a_run_goes_from_the_tab_to_the_command_line_and_back(in_browser, tmp_pa
         await tab.until(lambda: "run" in tab.runs)
         restored = tab.runs["run"]
         assert restored.phase == "paused"
+        first, copy = (tab.app.shell.runs.get(tab.runs[x].id).record for x in ("rows", "run"))
+        assert (copy.objective, copy.settled) == ("sft", first.settled)
         tab.send(ResumeRun(restored.id))
         await tab.until(lambda: tab.runs["run"].phase == "finished")
         tab.go("export", run=restored.id)

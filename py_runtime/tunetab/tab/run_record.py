@@ -1,11 +1,12 @@
 """What the page knows of a run without reading its data or its checkpoints."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
+from tunetab.formats.peft import LoraWeights
 from tunetab.formats.versions import json_version
 from tunetab.tab.events import WeightFormat
 from tunetab.training.state import RunState
@@ -77,3 +78,16 @@ def read_record(data: bytes) -> RunRecord:
         raise TunetabError(
             f"A saved run is damaged, and has been left as it is: {error}"
         ) from error
+
+
+def settled_fields(state: RunState, weights: LoraWeights) -> dict[str, Any]:
+    """The fields of a record that say what the job's unset values came to."""
+    return {
+        "objective": state.settings["objective.type"],
+        "settled": {
+            "network.linear": weights.rank,
+            "network.linear_alpha": weights.alpha,
+            "train.lr": state.settings["train.lr"],
+            "train.steps": state.total_steps,
+        },
+    }

@@ -15,7 +15,7 @@ from tunetab.tab.host import LockHeldError
 from tunetab.tab.run_database import run_lock
 from tunetab.tab.run_messages import Phase, RunEntry
 from tunetab.tab.run_queue import RunQueue
-from tunetab.tab.run_record import RunRecord
+from tunetab.tab.run_record import RunRecord, settled_fields
 from tunetab.tab.run_store import StoredRun
 from tunetab.training.inputs import RunInputs
 from tunetab.training.state import find_state
@@ -106,6 +106,8 @@ class Runs:
         state = find_state(newest)
         if state and not fields.get("system_prompt"):
             fields["system_prompt"] = state.system_prompt or ""
+        if newest and state:
+            fields |= settled_fields(state, newest.adapter)
         now = time.time()
         record = RunRecord(
             id=run_id or uuid.uuid4().hex,

@@ -14,6 +14,7 @@ from tunetab.tab.form import in_form_words
 from tunetab.tab.model_cache import CachedSource
 from tunetab.tab.run_database import run_lock
 from tunetab.tab.run_messages import Activity, Points, Step
+from tunetab.tab.run_record import settled_fields
 from tunetab.tab.run_store import Standing, StoredRun
 from tunetab.training import events
 from tunetab.training.objectives.settings import TeacherSettings
@@ -130,15 +131,7 @@ class Stretch:
             ),
             allow_code=stored.record.code_allowed,
         )
-        await stored.note(
-            objective=inputs.process.objective.resolve(pairs=prepared.objective.takes_pairs),
-            settled={
-                "network.linear": prepared.weights.rank,
-                "network.linear_alpha": prepared.weights.alpha,
-                "train.lr": prepared.schedule.peak,
-                "train.steps": prepared.schedule.total_steps,
-            },
-        )
+        await stored.note(**settled_fields(prepared.state, prepared.weights))
         model = await shell.engine.model(manifest, area)
         area.begin("Preparing the trainer")
         run = await TrainingRun.create(model, prepared)
