@@ -114,6 +114,7 @@ FAULTS = {
     "is an adapter": lambda f: (f / "config.json").rename(f / "adapter_config.json"),
     "config.json of .* cannot be read": lambda f: cut_short(f / "config.json"),
     "cannot be read: Expected `object`": lambda f: (f / "config.json").write_text("[]"),
+    "tokenizer.json of .* 128 deep": lambda f: (f / "tokenizer.json").write_text("[" * 999),
     "has no weights": lambda f: (f / "model.safetensors").unlink(),
     "pickle": lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"),
     "model.safetensors of .* is damaged": lambda f: cut_short(f / "model.safetensors"),

@@ -6,6 +6,7 @@ from typing import BinaryIO, Protocol, TypeVar
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.nesting import shallow
 from tunetab.text import chat_settings
 
 CONFIG_FILE = "config.json"
@@ -62,12 +63,17 @@ def read_small_file(files: ModelFiles, name: str) -> bytes:
             f"{name} of {files.name} has {size:,} bytes; the limit is {MAX_SMALL_FILE_BYTES:,}."
         )
     with files.open(name) as file:
-        return file.read()
+        data = file.read()
+    try:
+        # Here and once, since the tab parses these files at every start.
+        return shallow(data) if name.endswith(".json") else data
+    except ValueError as error:
+        raise TunetabError(f"{name} of {files.name} cannot be read: {error}") from error
 
 
 def read_json(files: ModelFiles, name: str, shape: type[Shape]) -> Shape:
     try:
         # The standard parser, because transformers writes Infinity and editors write a BOM.
         return msgspec.convert(json.loads(read_small_file(files, name)), shape)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise TunetabError(f"{name} of {files.name} cannot be read: {error}") from error
