@@ -40,7 +40,7 @@ def capture(user, out, view, state=""):
 
 
 def choose_example(user):
-    user.go("new").get_by_role("button", name=EXAMPLE).click()
+    user.start_afresh().get_by_role("button", name=EXAMPLE).click()
     expect(user.page.locator("#plan-facts")).to_contain_text(re.compile(r"iB.*About"))
 
 
