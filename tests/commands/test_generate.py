@@ -65,7 +65,7 @@ def test_a_runs_adapter_is_prompted_and_loaded_as_it_was_trained(generate, tunet
         THINKING_SWITCH + transformers.AutoTokenizer.from_pretrained("model").chat_template
     )
     settings = ["train.steps=1", "model.quantize=q5_0", "sample.prompts=the cat"]
-    settings += ["sample.sampler=greedy", "sample.sample_steps=8"]
+    settings += ["sample.sample_steps=8"]
     tunetab("train", "--model", "model", "--data", "data.jsonl", "--out", "run", settings=settings)
     sampled = json.loads(Path("run/samples.jsonl").read_text().splitlines()[-1])["text"]
 

@@ -36,6 +36,7 @@ HELD_OUT = {"train.validation_fraction": 0.3}
 WATCHED = HELD_OUT | {"train.validate_every": 1}
 EVERY_STEP = {"save.save_every": 1, "train.steps": 4}
 UNTRAINED = {"train.steps": 0, "sample.sample_steps": 4, "sample.prompts": ["say z", "say zz"]}
+DRAWN = UNTRAINED | {"sample.sampler": "random"}
 PAIRS = {DATA: "pairs.jsonl", "train.steps": 1}
 SIMPO = PAIRS | {"objective.type": "simpo"}
 TAUGHT = {"objective.teacher.name_or_path": "teacher", "train.steps": 1}
@@ -145,11 +146,11 @@ CASES = {
     "sample.held_out_prompts": Case("samples", [1], UNTRAINED | HELD_OUT),
     "sample.sample_every": Case("samples", [0, 2], UNTRAINED | {"train.steps": 3}),
     "sample.sample_steps": Case("samples", [4], UNTRAINED),
-    "sample.sampler": Case("samples", ["greedy"], UNTRAINED),
-    "sample.seed": Case("samples", [1], UNTRAINED),
-    "sample.walk_seed": Case("samples", [True], UNTRAINED),
-    "sample.neg": Case("samples", ["the answer"], UNTRAINED | {"sample.guidance_scale": 9}),
-    "sample.guidance_scale": Case("samples", [0, 9], UNTRAINED),
+    "sample.sampler": Case("samples", ["random"], UNTRAINED),
+    "sample.seed": Case("samples", [1], DRAWN),
+    "sample.walk_seed": Case("samples", [True], DRAWN),
+    "sample.neg": Case("samples", ["the answer"], DRAWN | {"sample.guidance_scale": 9}),
+    "sample.guidance_scale": Case("samples", [0, 9], DRAWN),
 }
 # No run can be made without these, so their cases list two values instead.
 NEEDED = {"model.name_or_path", DATA, "save.hf_repo_id"}

@@ -36,7 +36,11 @@ UNSEEN = [{"prompt": "say zzz", "completion": "the answer is 9"}]
 FILES = {"other.jsonl": OTHER, "unseen.jsonl": UNSEEN}
 REPLAY = {"datasets[1].folder_path": "other.jsonl", "datasets[1].is_reg": True}
 VALIDATED = {"datasets[0].validation_path": "unseen.jsonl"}
-SAMPLED = {"sample.prompts": ["say z", "say z"], "sample.sample_steps": 5}
+SAMPLED = {
+    "sample.prompts": ["say z", "say z"],
+    "sample.sample_steps": 5,
+    "sample.sampler": "random",
+}
 # Three epochs of four steps, with every source of randomness on.
 RANDOM = {
     "train.warmup_steps": 3,
@@ -299,6 +303,8 @@ async def test_a_job_that_cannot_work_is_refused(tiny, settings, message):
         {"sample.held_out_prompts": 1},
         {"sample.sample_every": 1},
         {"sample.neg": "no"},
+        {"sample.seed": 1},
+        {"sample.walk_seed": True},
         {"save.hf_repo_id": "someone/tiny"},
     ],
 )

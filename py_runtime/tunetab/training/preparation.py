@@ -159,6 +159,7 @@ def idle_settings(process: Process, data: RunData) -> Iterator[str]:
             "never reaches train.lr."
         )
     unvalidated, unprompted = "no examples are held out", "there are no sample prompts"
+    undrawn = "sample.sampler is greedy"
     no_prompts = not (sample.prompts or sample.held_out_prompts)
     for key, is_idle, reason in [
         ("train.epochs", None not in (train.epochs, train.steps), "train.steps is set too"),
@@ -172,6 +173,8 @@ def idle_settings(process: Process, data: RunData) -> Iterator[str]:
         ),
         ("save.hf_repo_id", save.hf_repo_id and not save.push_to_hub, "save.push_to_hub is off"),
         ("sample.neg", sample.neg and sample.guidance_scale == 1, "sample.guidance_scale is 1"),
+        ("sample.seed", sample.seed and sample.sampler == "greedy", undrawn),
+        ("sample.walk_seed", sample.walk_seed and sample.sampler == "greedy", undrawn),
         (
             "train.early_stopping_min_delta",
             train.early_stopping_min_delta and not train.early_stopping_patience,

@@ -254,9 +254,9 @@ class SampleSettings(Settings, frozen=True, kw_only=True):
     ] = None
     sample_steps: Annotated[Size, about("Answer length", "The most tokens in an answer.")] = 96
     sampler: Annotated[
-        Literal["random", "greedy"],
-        about("Sampler", "random draws as chat does; greedy takes the likeliest token."),
-    ] = "random"
+        Literal["greedy", "random"],
+        about("Sampler", "greedy takes the likeliest token, as Chat does; random draws one."),
+    ] = "greedy"
     seed: Annotated[Seed, about("Sample seed", "Of the draws, the same at every step.")] = 0
     walk_seed: Annotated[
         bool, about("A seed for each prompt", "Add the prompt's index to the seed.")
