@@ -114,7 +114,7 @@ config:
       held_out_prompts: 0
       sample_every: 0
       sample_steps: 2
-      sampler: random
+      sampler: greedy
       seed: 0
       walk_seed: false
       neg: ''
