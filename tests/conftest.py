@@ -1,13 +1,12 @@
 """Fixtures for the whole suite. Whatever is heavy or optional is imported when it is first used."""
 
-import runpy
 import signal
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
+from browsers import CONFIG, launched_browser
 from hosts import ChromiumHost, NativeHost
 from tunetab_server.store import ModelStore
 
@@ -101,7 +100,7 @@ def hub_account(hub, monkeypatch):
 
 @pytest.fixture(scope="session")
 def browser_config():
-    return SimpleNamespace(**runpy.run_path(str(CHECKOUT / "playwright.config.py")))
+    return CONFIG
 
 
 @pytest.fixture(scope="session")
@@ -123,15 +122,9 @@ def host(request):
 
 
 @pytest.fixture(scope="module")
-def browser(browser_config):
+def browser():
     """For one module at a time: `asyncio.run` fails on the main thread while Playwright is open."""
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=1000 * browser_config.PAGE_TIMEOUT_SECONDS)
-    with (
-        sync_playwright() as playwright,
-        closing(playwright.chromium.launch(**browser_config.launch_options())) as browser,
-    ):
+    with launched_browser() as browser:
         yield browser
 
 

@@ -8,7 +8,6 @@ import argparse
 import json
 import random
 import re
-import runpy
 import subprocess
 import sys
 import sysconfig
@@ -23,6 +22,7 @@ import psutil
 from huggingface_hub import hf_hub_download
 from playwright.sync_api import expect, sync_playwright
 
+from browsers import CONFIG
 from page_user import ROWS, User
 from tiny_models import save_tiny_model
 from tiny_runs import write_files
@@ -145,12 +145,11 @@ def main():
         paths.append(args.folder / f"{count}-rows-of-{exchanges}.jsonl")
         if not paths[-1].exists():
             write_files(args.folder, {paths[-1].name: make_rows(count, exchanges)})
-    config = runpy.run_path(str(Path(__file__).parents[1] / "playwright.config.py"))
     expect.set_options(timeout=PATIENCE_MS)
     for template, files in model_files().items():
         with serving(files) as url, sync_playwright() as playwright:
             for path in paths:
-                with closing(playwright.chromium.launch(**config["launch_options"]())) as browser:
+                with closing(playwright.chromium.launch(**CONFIG.launch_options())) as browser:
                     result = time_report(browser.new_page(), url, path)
                 print(f"{template}, {path.name}: {result}", flush=True)
 

@@ -7,7 +7,6 @@ The weights and the vocabulary are random. The export is read back, but not run 
 
 import json
 import os
-import runpy
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
+from browsers import CONFIG
 from tiny_tokenizer import save_tiny_tokenizer
 from tunetab.benchmark.shapes import SHAPES
 from tunetab.formats import safetensors
@@ -115,13 +115,12 @@ def in_page(model, work, page):
 
 
 def from_page(model, work):
-    config = runpy.run_path(str(Path(__file__).parents[1] / "playwright.config.py"))
     command = [*TUNETAB, "--port", "0", "--no-open", "--model", model]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server, sync_playwright() as tool:
         try:
             url = server.stdout.readline().decode().split()[-1]
             # With a profile on disk, as a user has; Playwright's usual one keeps storage in memory.
-            options = config["launch_options"]() | {"downloads_path": work / "downloads"}
+            options = CONFIG.launch_options() | {"downloads_path": work / "downloads"}
             with closing(
                 tool.chromium.launch_persistent_context(work / "profile", **options)
             ) as tabs:

@@ -21,14 +21,8 @@ def python_http_server(folder):
             process.terminate()
 
 
-class PoorHost(ThreadingHTTPServer):
-    """Knows few media types, has browsers cache everything for a day, and fails as it is told."""
-
-    def __init__(self, folder, port=0):
-        super().__init__(("127.0.0.1", port), partial(_Handler, directory=folder))
-        self.url = f"http://127.0.0.1:{self.server_port}/"
-        self.faults = {}  # by path: how the next requests end, "cut", "portal" or "error"
-        self.requests = []
+class BackgroundServer(ThreadingHTTPServer):
+    """Serves on a thread of its own for the length of a `with`."""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -37,6 +31,16 @@ class PoorHost(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+class PoorHost(BackgroundServer):
+    """Knows few media types, has browsers cache everything for a day, and fails as it is told."""
+
+    def __init__(self, folder, port=0):
+        super().__init__(("127.0.0.1", port), partial(_Handler, directory=folder))
+        self.url = f"http://127.0.0.1:{self.server_port}/"
+        self.faults = {}  # by path: how the next requests end, "cut", "portal" or "error"
+        self.requests = []
 
 
 class _Handler(SimpleHTTPRequestHandler):

@@ -2,13 +2,12 @@
 
 import asyncio
 import json
-import runpy
 import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
+from browsers import CONFIG
 from grammar_cases import JSON_GBNF, record, string
 from hosts import ChromiumHost
 from portable.grammar_probes import time_grammars
@@ -40,9 +39,8 @@ CASES = {
 if __name__ == "__main__":
     arguments = Path(sys.argv[1]).read_bytes(), VOCAB_SIZE, CASES
     print("Native", asyncio.run(time_grammars(None, *arguments)), sep="\n", flush=True)
-    config = runpy.run_path(str(Path(__file__).parents[1] / "playwright.config.py"))
     with (
         tempfile.TemporaryDirectory() as home,
-        closing(ChromiumHost(SimpleNamespace(**config), ModelStore(Path(home)))) as host,
+        closing(ChromiumHost(CONFIG, ModelStore(Path(home)))) as host,
     ):
         print("Chromium", host.run(time_grammars, *arguments), sep="\n")

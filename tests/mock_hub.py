@@ -3,15 +3,16 @@
 import base64
 import hashlib
 import json
-import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from file_host import BackgroundServer
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 TOKEN = "a-token-of-the-mock"
 
 
-class MockHub(ThreadingHTTPServer):
+class MockHub(BackgroundServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -25,14 +26,6 @@ class MockHub(ThreadingHTTPServer):
         self.uploads = {}  # id: {"private": bool, "files": {name: bytes}}
         self.large_files = {}  # SHA-256: bytes
         self.refuses_commits = False
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

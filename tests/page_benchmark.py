@@ -4,14 +4,14 @@ python tests/page_benchmark.py MODEL_FOLDER     (the browser is playwright.confi
 """
 
 import re
-import runpy
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
+
+from browsers import CONFIG
 
 
 def time_first_step(page, url):
@@ -35,8 +35,7 @@ def time_first_step(page, url):
 
 
 def main(model):
-    config = runpy.run_path(str(Path(__file__).parents[1] / "playwright.config.py"))
-    expect.set_options(timeout=1000 * config["PAGE_TIMEOUT_SECONDS"])
+    expect.set_options(timeout=1000 * CONFIG.PAGE_TIMEOUT_SECONDS)
     command = [sys.executable, "-m", "tunetab_server", "--port", "0", "--no-open", "--model", model]
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE) as server,
@@ -46,10 +45,8 @@ def main(model):
         try:
             url = server.stdout.readline().decode().split()[-1]
             # With a profile on disk, as a user has; Playwright's usual one keeps storage in memory.
-            tabs = playwright.chromium.launch_persistent_context(
-                profile, **config["launch_options"]()
-            )
-            tabs.set_default_timeout(1000 * config["PAGE_TIMEOUT_SECONDS"])
+            tabs = playwright.chromium.launch_persistent_context(profile, **CONFIG.launch_options())
+            tabs.set_default_timeout(1000 * CONFIG.PAGE_TIMEOUT_SECONDS)
             page = tabs.new_page()
             for visit in ("cold", "warm"):
                 print(f"{visit}: {time_first_step(page, url)}", flush=True)

@@ -1,12 +1,11 @@
 """Times the samplers on a vocabulary of 248,320: sampling_benchmark.py native|chromium."""
 
-import runpy
 import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
+from browsers import CONFIG
 from hosts import ChromiumHost, NativeHost
 from portable.sampling_times import time_sampling
 from tiny_tokenizer import save_tiny_tokenizer
@@ -14,14 +13,11 @@ from tunetab_server.store import ModelStore
 
 if __name__ == "__main__":
     (name,) = sys.argv[1:]
-    config = SimpleNamespace(
-        **runpy.run_path(str(Path(__file__).parents[1] / "playwright.config.py"))
-    )
     with tempfile.TemporaryDirectory() as home:
         tokenizer_json = (save_tiny_tokenizer(Path(home)) / "tokenizer.json").read_bytes()
         hosts = {
             "native": NativeHost,
-            "chromium": lambda: ChromiumHost(config, ModelStore(Path(home))),
+            "chromium": lambda: ChromiumHost(CONFIG, ModelStore(Path(home))),
         }
         with closing(hosts[name]()) as host:
             times = host.run(time_sampling, tokenizer_json, 9)

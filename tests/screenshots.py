@@ -8,7 +8,6 @@ OUT keeps the browser's profile, so a second call uses the run that the first on
 
 import argparse
 import re
-import runpy
 import subprocess
 import sys
 from itertools import product
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
+from browsers import CONFIG
 from page_user import User
 
 VIEWS = ("new", "run", "runs", "chat", "evaluate", "export", "device")
@@ -93,7 +93,6 @@ def main():
     parser.add_argument("--port", default="7439", help="the profile's storage belongs to it")
     parser.add_argument("--views", nargs="+", choices=VIEWS, default=VIEWS)
     args = parser.parse_args()
-    config = runpy.run_path(str(Path(__file__).parents[1] / "playwright.config.py"))
     model = args.model or tiny_model(args.out.resolve() / "tiny")
     command = [sys.executable, "-m", "tunetab_server", "--no-open", "--port", args.port]
     expect.set_options(timeout=LONGEST_WAIT_MS)
@@ -104,7 +103,7 @@ def main():
         try:
             url = server.stdout.readline().decode().split()[-1]
             tabs = playwright.chromium.launch_persistent_context(
-                args.out / "profile", viewport=SIZES["wide"], **config["launch_options"]()
+                args.out / "profile", viewport=SIZES["wide"], **CONFIG.launch_options()
             )
             tabs.set_default_timeout(LONGEST_WAIT_MS)
             user = User(tabs.new_page()).open(url)

@@ -6,8 +6,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
+from browsers import launched_browser
 from tiny_models import save_tiny_model
 from tiny_tokenizer import save_tiny_tokenizer
 
@@ -43,13 +43,9 @@ def tiny_url(serve, tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def browser(browser_config):
+def browser():
     """Until the last test here, during which `asyncio.run` fails on the main thread."""
-    expect.set_options(timeout=1000 * browser_config.PAGE_TIMEOUT_SECONDS)
-    with (
-        sync_playwright() as playwright,
-        closing(playwright.chromium.launch(**browser_config.launch_options())) as browser,
-    ):
+    with launched_browser() as browser:
         yield browser
 
 
