@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta
 
 from tunetab.errors import TunetabError
-from tunetab.formats.settings import Settings
+from tunetab.formats.bounds import Text
+from tunetab.formats.settings import Settings, about
 from tunetab.text.fields import MalformedError, list_keys, plain_key
 
 MAPPING_ADVICE = (
@@ -31,44 +31,33 @@ _PROMPT_PARTS = {"prompt", "input", "completion", "history"}
 # Beside "text", these suggest that it is a prompt rather than a document.
 _TARGETS = ("label", "target", "summary")
 
-_Name = Annotated[str, Meta(min_length=1)] | None
+_Name = Text | None
 
 
 class Columns(Settings, frozen=True, kw_only=True):
     """The column that holds each part of a row. Those left out are recognised by name."""
 
-    messages: Annotated[
-        _Name, Meta(title="Conversation", description="The column with a list of messages.")
-    ] = None
-    prompt: Annotated[
-        _Name, Meta(title="Prompt", description="The column with what the user says.")
-    ] = None
+    messages: Annotated[_Name, about("Conversation", "The column with a list of messages.")] = None
+    prompt: Annotated[_Name, about("Prompt", "The column with what the user says.")] = None
     input: Annotated[
-        _Name,
-        Meta(title="Passage", description="A column that follows the prompt after an empty line."),
+        _Name, about("Passage", "A column that follows the prompt after an empty line.")
     ] = None
-    completion: Annotated[
-        _Name, Meta(title="Answer", description="The column with the answer to learn.")
-    ] = None
-    chosen: Annotated[
-        _Name, Meta(title="Chosen answer", description="The column with a pair's better answer.")
-    ] = None
+    completion: Annotated[_Name, about("Answer", "The column with the answer to learn.")] = None
+    chosen: Annotated[_Name, about("Chosen answer", "The column with a pair's better answer.")] = (
+        None
+    )
     rejected: Annotated[
-        _Name, Meta(title="Rejected answer", description="The column with a pair's worse answer.")
+        _Name, about("Rejected answer", "The column with a pair's worse answer.")
     ] = None
     history: Annotated[
-        _Name,
-        Meta(title="History", description="The column with earlier prompts and their answers."),
+        _Name, about("History", "The column with earlier prompts and their answers.")
     ] = None
     system: Annotated[
-        _Name, Meta(title="System prompt", description="The column with each row's system prompt.")
+        _Name, about("System prompt", "The column with each row's system prompt.")
     ] = None
-    tools: Annotated[
-        _Name, Meta(title="Tools", description="The column with a list of tool definitions.")
-    ] = None
+    tools: Annotated[_Name, about("Tools", "The column with a list of tool definitions.")] = None
     text: Annotated[
-        _Name,
-        Meta(title="Raw text", description="The column with text to learn without a template."),
+        _Name, about("Raw text", "The column with text to learn without a template.")
     ] = None
 
     def __post_init__(self) -> None:
