@@ -26,7 +26,7 @@ class Place(NamedTuple):
     file: str  # empty unless the data is a folder
     line: int
     row: int  # its number in the file where rows share a line, else 0
-    is_document: bool
+    is_document: bool = False
 
     def note(self, reason: object) -> RowNote:
         prefix = f"Row {self.row}: " if self.row else ""

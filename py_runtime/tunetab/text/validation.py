@@ -7,6 +7,7 @@ import numpy as np
 from tunetab.errors import TunetabError
 from tunetab.text.example import Example, answer_ends
 from tunetab.text.report import RowNote
+from tunetab.text.rows import Place
 
 _SPLIT_STREAM = 1  # apart from the other random streams under a run's seed
 
@@ -56,9 +57,8 @@ def without_overlap(
         if trained.isdisjoint(_whole(example)):
             kept.append(example)
         else:
-            row = f"Row {example.row}: " if example.row else ""
-            reason = f"{row}It is in the training data too, so it is left out of validation."
-            notes[RowNote(example.line, reason, example.file)] = None
+            reason = "It is in the training data too, so it is left out of validation."
+            notes[Place(example.file, example.line, example.row).note(reason)] = None
     if validation and not kept:
         raise TunetabError(
             "Every row of the validation data is in the training data too. Choose other rows."
