@@ -109,7 +109,7 @@ def _label_pair(
 
 
 def _prompt_length(sequence: LabelledIds) -> int:
-    return next(index for index, label in enumerate(sequence.labels) if label != NO_LOSS)
+    return answer_starts(sequence.labels)[0]
 
 
 def _fit(
