@@ -9,7 +9,7 @@ from tunetab.text.columns import Columns, assign_columns, likely_parts
 from tunetab.text.fields import MalformedError
 from tunetab.text.files import read_records
 from tunetab.text.limits import MOST_ROWS, check_size
-from tunetab.text.rows import read_row_fields
+from tunetab.text.rows import Data, read_row_fields
 from tunetab.text.tools import as_json
 
 _SAMPLE_LENGTH = 120
@@ -26,9 +26,7 @@ class Survey(NamedTuple):
     is_clear: bool  # False: the columns need mapping, and their parts are only suggestions
 
 
-def survey_columns(
-    data: bytes | Mapping[str, bytes], *, name: str, columns: Columns | None = None
-) -> Survey:
+def survey_columns(data: Data, *, name: str, columns: Columns | None = None) -> Survey:
     """Needs no model. Raises TunetabError only for a file that no mapping would make readable."""
     mapped = (columns or Columns()).mapped()
     samples: dict[str, str] = {}
