@@ -35,7 +35,7 @@ class ObjectiveSettings(Settings, frozen=True, kw_only=True):
     """A number left at None takes its default from PARAMETERS."""
 
     type: Annotated[
-        Literal["auto", "sft", "dpo", "simpo", "orpo", "distill", "custom"],
+        Literal["auto", ObjectiveType],
         about(
             "Objective",
             "What training minimises. auto is orpo for chosen/rejected pairs and sft "
