@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from tunetab.errors import TunetabError
 from tunetab.formats.site import FORMAT_VERSION, RECORD, SiteRecord
 from tunetab.formats.versions import json_version, require_version
+from tunetab_server.disk import take_lock
 
 
 class SiteFolder:
@@ -72,16 +72,14 @@ class SiteFolder:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        busy = f"Another command is writing a site to {self.path}."
+        lock = take_lock(self._beside("lock"), writing=self.path, busy=busy)
         try:
-            with FileLock(self._beside("lock"), blocking=False):
-                try:
-                    yield
-                finally:
-                    with suppress(OSError):  # Windows removes it on release, and not before
-                        self._beside("lock").unlink()
-        except Timeout:
-            raise TunetabError(f"Another command is writing a site to {self.path}.") from None
+            yield
+        finally:
+            with suppress(OSError):  # Windows removes it on release, and not before
+                self._beside("lock").unlink()
+            lock.release()
 
     def _tidy(self, new: Path, old: Path) -> None:
         """Also after a kill, which between the two renames leaves the earlier site in `old`."""
