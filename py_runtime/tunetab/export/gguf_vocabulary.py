@@ -6,12 +6,19 @@ import msgspec
 
 from tunetab.errors import TunetabError
 from tunetab.export.chat_files import ExportedChat
-from tunetab.gguf.tokenizer import FAMILIES, PREFIX, SPACE, Stage, TokenizerKeys, TokenType
+from tunetab.gguf.tokenizer import (
+    FAMILIES,
+    PREFIX,
+    SPACE,
+    SPACE_REPLACER,
+    Stage,
+    TokenizerKeys,
+    TokenType,
+)
 from tunetab.text.bpe import BpeSpec
 from tunetab.text.pipeline import flatten_stages
 
 _BYTE_TOKENS = frozenset(f"<0x{byte:02X}>" for byte in range(256))
-_SPACE_REPLACER = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
 
 
 class _File(msgspec.Struct):
@@ -87,7 +94,7 @@ def _as_byte_level(keys: TokenizerKeys, file: _File) -> None:
 
 def _as_sentencepiece(keys: TokenizerKeys, file: _File) -> None:
     """Of two neighbouring pieces, llama.cpp joins first those whose token has the best score."""
-    if flatten_stages(file.normalizer, "normalizers") != [_SPACE_REPLACER]:
+    if flatten_stages(file.normalizer, "normalizers") != [SPACE_REPLACER]:
         _refuse("its tokenizer does not treat spaces as Gemma's does")
     keys.model, keys.pre, keys.add_space_prefix = "llama", "default", False
     merges, vocab = file.model.merges, file.model.vocab

@@ -22,6 +22,7 @@ class TokenType(IntEnum):
 
 PREFIX = "tokenizer.ggml."
 SPACE = "\u2581"  # how SentencePiece spells a space
+SPACE_REPLACER = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
 
 # A file names one end token, where generation_config.json listed several. These end a text in
@@ -257,7 +258,7 @@ def _sentencepiece(keys: TokenizerKeys, vocab: dict[str, int]) -> Stage:
     unknown = keys.named_ids().get("unk_token")
     model = {"type": "BPE", "byte_fallback": True, "fuse_unk": True}
     return {
-        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": SPACE},
+        "normalizer": SPACE_REPLACER,
         "pre_tokenizer": None,
         "decoder": {
             "type": "Sequence",
