@@ -1,1 +1,1 @@
-"""The metadata of a GGUF model and Hugging Face's config and tokenizer, each from the other."""
+"""Hugging Face's config and tokenizer from a GGUF model's metadata. `export` has the reverse."""
