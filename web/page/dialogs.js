@@ -1,6 +1,6 @@
 // Asking the user, telling the user, and handing things to the browser.
 
-import { button, byId, element } from "./elements.js";
+import { button, byId, element, iconButton } from "./elements.js";
 
 /** Resolves to whether `action` was pressed. The first focusable thing gets the keyboard. */
 function ask({ title, action, tone }, ...body) {
@@ -23,8 +23,18 @@ function ask({ title, action, tone }, ...body) {
   });
 }
 
-export function confirmAction({ title, text, action, tone = "danger" }) {
-  return ask({ title, action, tone }, element("p", {}, text));
+export function confirmAction({ title, text, action }) {
+  return ask({ title, action, tone: "danger" }, element("p", {}, text));
+}
+
+/** It asks first. It goes with its entry, so the keyboard moves to the heading with that id. */
+export function deleteButton(name, question, headingId, send, properties) {
+  const onclick = async () => {
+    if (!(await confirmAction({ ...question, action: "Delete" }))) return;
+    send();
+    byId(headingId).focus();
+  };
+  return iconButton("delete", `Delete ${name}`, onclick, properties);
 }
 
 /** Resolves to the text, or to null after Cancel. */

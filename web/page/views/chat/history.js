@@ -1,7 +1,7 @@
 // What Chat keeps: conversations and corrected answers.
 
-import { confirmAction } from "../../dialogs.js";
-import { byId, element, iconButton, redrawFor } from "../../elements.js";
+import { deleteButton } from "../../dialogs.js";
+import { byId, element, redrawFor } from "../../elements.js";
 import { moment, plural } from "../../format.js";
 import { href } from "../../router.js";
 
@@ -14,14 +14,6 @@ export function connectHistory(tab) {
   let chats = [];
   let open;
 
-  /** The button goes with its entry, so the keyboard moves to the list's heading. */
-  const remover = (label, question, heading, send) =>
-    iconButton("delete", label, async () => {
-      if (!(await confirmAction({ ...question, action: "Delete" }))) return;
-      send();
-      byId(heading).focus();
-    });
-
   function drawChats() {
     byId("saved-chats-empty").hidden = chats.length > 0;
     byId("saved-chats").hidden = !chats.length;
@@ -29,7 +21,7 @@ export function connectHistory(tab) {
       chats.map(({ id, title, updated }) => {
         const link = { id: `saved-${id}`, href: href("chat", { id }), ariaCurrent: id === open ? "true" : null };
         const question = { title: "Delete this chat?", text: `“${title}” is deleted for good. Its corrections stay.` };
-        const remove = remover(`Delete the chat ${title}`, question, "saved-chats-title", () =>
+        const remove = deleteButton(`the chat ${title}`, question, "saved-chats-title", () =>
           tab.send("delete_chat", { id }),
         );
         return entry("a", link, title, moment(updated), remove);
@@ -59,7 +51,7 @@ export function connectHistory(tab) {
       ...corrections.map(({ id, messages }) => {
         const [asked, answer] = messages.slice(-2).map(({ content }) => content);
         const question = { title: "Delete this correction?", text: "It is taken out of the data for good." };
-        const remove = remover(`Delete the correction of ${asked.slice(0, 80)}`, question, "corrections-title", () =>
+        const remove = deleteButton(`the correction of ${asked.slice(0, 80)}`, question, "corrections-title", () =>
           tab.send("remove_correction", { turn: id }),
         );
         return entry("div", {}, asked, answer, remove);

@@ -1,6 +1,6 @@
 // What this browser keeps, by run and by model.
 
-import { confirmAction } from "../../dialogs.js";
+import { deleteButton } from "../../dialogs.js";
 import { byId, element, iconButton, redrawFor } from "../../elements.js";
 import { plural, shortName, size } from "../../format.js";
 import { href } from "../../router.js";
@@ -37,15 +37,6 @@ function drawList(id, items, draw) {
   );
 }
 
-function deleter(name, question, send, properties) {
-  const onclick = async () => {
-    if (!(await confirmAction({ ...question, action: "Delete" }))) return;
-    send();
-    byId("storage-title").focus();
-  };
-  return iconButton("delete", `Delete ${name}`, onclick, properties);
-}
-
 export function connectStorage(tab) {
   connectPersistence(tab);
   byId("stored-restore").onclick = () => restoreBackup(tab);
@@ -57,9 +48,10 @@ export function connectStorage(tab) {
       iconButton("export", `Back up ${name}`, () => tab.send("back_up_run", { run_id: id }), {
         id: `stored-back-up-${id}`,
       }),
-      deleter(
+      deleteButton(
         `the run ${name}`,
         { title: "Delete this run?", text: `“${name}” is deleted for good, with its data and its checkpoints.` },
+        "storage-title",
         () => tab.send("delete_run", { id }),
         { id: `stored-delete-${id}` },
       ),
@@ -70,9 +62,10 @@ export function connectStorage(tab) {
     title: element("span", { title: name }, shortName(name)),
     detail: `${weights.toUpperCase()}${whole ? "" : " · partly downloaded"}`,
     actions: [
-      deleter(
+      deleteButton(
         `the model ${shortName(name)} (${weights.toUpperCase()})`,
         { title: "Delete this model?", text: "It is fetched from the server again when you next use it. Runs are kept." },
+        "storage-title",
         () => tab.send("delete_cached_model", { id }),
         { id: `stored-delete-${id}` },
       ),
