@@ -87,3 +87,10 @@ export function pickFiles(properties = {}) {
     input.click();
   });
 }
+
+/** Sends `command` with the name and bytes of one chosen file. Resolves to whether one was chosen. */
+export async function sendPickedFile(tab, command, properties) {
+  const [file] = await pickFiles(properties);
+  if (file) tab.send(command, { name: file.name }, await file.arrayBuffer());
+  return Boolean(file);
+}

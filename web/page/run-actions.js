@@ -1,6 +1,6 @@
 // What the Run and Runs views both say of a run, and do with it.
 
-import { askForText, confirmAction, pickFiles } from "./dialogs.js";
+import { askForText, confirmAction } from "./dialogs.js";
 import { element, icon, iconButton } from "./elements.js";
 import { count } from "./format.js";
 import { go, href } from "./router.js";
@@ -24,11 +24,6 @@ export const stepsDone = (step, total) => `${count(step)} / ${count(total)}`;
 
 export function viewLink(view, params, { label, className = "button", ...properties }) {
   return element("a", { href: href(view, params), className, ...properties }, icon(view), label);
-}
-
-export async function restoreBackup(tab) {
-  const [file] = await pickFiles();
-  if (file) tab.send("restore_run", { name: file.name }, await file.arrayBuffer());
 }
 
 /** Rename, Clone and Delete. `place` keeps their ids apart. */

@@ -1,7 +1,7 @@
 // The Evaluate view: what to evaluate, the scores, and the answers row by row.
 
 import { checkpointPicker } from "../checkpoint-picker.js";
-import { pickFiles } from "../dialogs.js";
+import { sendPickedFile } from "../dialogs.js";
 import { byId, element, redrawFor, showText, table } from "../elements.js";
 import { count, plural } from "../format.js";
 
@@ -133,11 +133,7 @@ export function connect(tab) {
   const showCheckpoint = checkpointPicker(tab, byId("evaluate-checkpoint"), { view: "evaluate" });
   let fileName;
 
-  async function pick() {
-    const [file] = await pickFiles();
-    if (file) tab.send("choose_evaluation_file", { name: file.name }, await file.arrayBuffer());
-    return file;
-  }
+  const pick = () => sendPickedFile(tab, "choose_evaluation_file");
 
   form.onchange = () => {
     byId("evaluate-file").hidden = form.elements.source.value !== "file";

@@ -1,10 +1,9 @@
 // What this browser keeps, by run and by model.
 
-import { deleteButton } from "../../dialogs.js";
+import { deleteButton, sendPickedFile } from "../../dialogs.js";
 import { byId, element, iconButton, redrawFor } from "../../elements.js";
 import { plural, shortName, size } from "../../format.js";
 import { href } from "../../router.js";
-import { restoreBackup } from "../../run-actions.js";
 
 const PERSISTENCE = {
   granted: "Protected: the browser keeps this until you delete it or clear site data.",
@@ -39,7 +38,7 @@ function drawList(id, items, draw) {
 
 export function connectStorage(tab) {
   connectPersistence(tab);
-  byId("stored-restore").onclick = () => restoreBackup(tab);
+  byId("stored-restore").onclick = () => sendPickedFile(tab, "restore_run");
 
   const drawRun = ({ id, name, model, checkpoints }) => ({
     title: element("a", { href: href("run", { run: id }) }, name),

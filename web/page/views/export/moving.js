@@ -1,10 +1,9 @@
 // Importing an adapter, and backing up or restoring a run.
 
-import { pickFiles } from "../../dialogs.js";
+import { pickFiles, sendPickedFile } from "../../dialogs.js";
 import { byId, redrawFor } from "../../elements.js";
 import { shortName } from "../../format.js";
 import { href } from "../../router.js";
-import { restoreBackup } from "../../run-actions.js";
 
 export function connect(tab) {
   const model = byId("import-model");
@@ -30,5 +29,5 @@ export function connect(tab) {
     byId("backup-save").hidden = !offer;
     byId("backup-save").onclick = () => tab.send("back_up_run", { run_id: offer.run });
   });
-  byId("backup-restore").onclick = () => restoreBackup(tab);
+  byId("backup-restore").onclick = () => sendPickedFile(tab, "restore_run");
 }

@@ -1,6 +1,6 @@
 // The job as YAML: to read, edit, import and download.
 
-import { copyText, pickFiles, saveFile } from "../../dialogs.js";
+import { copyText, saveFile, sendPickedFile } from "../../dialogs.js";
 import { byId } from "../../elements.js";
 
 export function connectJobFile(tab) {
@@ -19,8 +19,5 @@ export function connectJobFile(tab) {
   byId("job-download").onclick = () => saveFile("job.yaml", text.value);
   byId("job-apply").onclick = () =>
     tab.send("import_job", { name: "job.yaml" }, new TextEncoder().encode(text.value).buffer);
-  byId("job-import").onclick = async () => {
-    const [file] = await pickFiles({ accept: ".yaml,.yml,.json" });
-    if (file) tab.send("import_job", { name: file.name }, await file.arrayBuffer());
-  };
+  byId("job-import").onclick = () => sendPickedFile(tab, "import_job", { accept: ".yaml,.yml,.json" });
 }
