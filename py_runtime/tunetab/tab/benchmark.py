@@ -61,8 +61,5 @@ class BenchmarkView(View):
                 task=command.task,
                 profile="timestamp-query" in device.adapter.features,
             )
-            report = await run_benchmark(device, request, on_progress=self._show)
+            report = await run_benchmark(device, request, on_progress=self.area.show)
             self._result = report, variant.format
-
-    def _show(self, label: str, done: int, total: int) -> None:
-        self.area.begin(label)(done, total)

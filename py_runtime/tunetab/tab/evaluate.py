@@ -171,7 +171,7 @@ class EvaluateView(View):
         self, subject: Subject, rows: Rows, chat: ChatFormat, settings: EvaluationSettings
     ) -> Chosen:
         def on_progress(name: str, done: int, total: int) -> None:
-            self.area.begin(f"Reading {name}")(done, total)
+            self.area.show(f"Reading {name}", done, total)
 
         stored = run_of(subject, self.shell)
         run = await stored.inputs()
