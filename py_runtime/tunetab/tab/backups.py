@@ -51,7 +51,7 @@ class BackupView(View):
             self.shell.host,
             name,
             lambda file: write_backup(file, about, inputs, stored, on_progress),
-            size=await stored.size(),
+            size=stored.size,
         )
         area.notify("info", f"{name} holds the run with its data, so keep it as private.")
 

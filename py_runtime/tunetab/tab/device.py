@@ -142,13 +142,13 @@ class DeviceView(View):
                 used=used,
                 allowed=allowed,
                 models=await shell.cache.models(),
-                runs=[await _describe(run) for run in shell.runs.all],
+                runs=[_describe(run) for run in shell.runs.all],
                 chats=len(chats),
                 chat_bytes=sum(chat.size for chat in chats),
             )
         )
 
 
-async def _describe(run: StoredRun) -> KeptRun:
+def _describe(run: StoredRun) -> KeptRun:
     name, model, kept = run.record.name, run.record.model_name, len(run.checkpoints)
-    return KeptRun(id=run.id, name=name, model=model, checkpoints=kept, size=await run.size())
+    return KeptRun(id=run.id, name=name, model=model, checkpoints=kept, size=run.size)

@@ -62,7 +62,8 @@ class StoredRun:
         """Their steps, ascending."""
         return sorted(self.record.checkpoint_bytes)
 
-    async def size(self) -> int:
+    @property
+    def size(self) -> int:
         return self._saved.input_bytes + sum(self._saved.checkpoint_bytes.values())
 
     async def job(self) -> Job:
