@@ -135,6 +135,7 @@ class Stretch:
         model = await shell.engine.model(manifest, area)
         area.begin("Preparing the trainer")
         run = await TrainingRun.create(model, prepared)
+        parameters = count_parameters(manifest.config)
         began = time.monotonic() - stored.record.seconds
         stored.standing = lambda: Standing(
             run.state,
@@ -142,7 +143,7 @@ class Stretch:
                 "seconds": time.monotonic() - began,
                 "gpu_bytes": model.device.allocated_bytes,
                 "gpu_name": model.device.adapter.name,
-                "parameters": count_parameters(manifest.config),
+                "parameters": parameters,
             },
         )
         return run
