@@ -104,11 +104,21 @@ class User:
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
-    def pick(self, control, files):
-        """Answers the file dialog that `control` opens with `files`, their text by name."""
+    def file_dialog(self, control):
+        """The one that pressing `control` opens."""
         with self.page.expect_file_chooser() as chooser:
             control.click()
-        chooser.value.set_files(
+        return chooser.value
+
+    def download_from(self, control):
+        """The download that pressing `control` starts."""
+        with self.page.expect_download() as download:
+            control.click()
+        return download.value
+
+    def pick(self, control, files):
+        """Answers the file dialog that `control` opens with `files`, their text by name."""
+        self.file_dialog(control).set_files(
             [
                 {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
                 for name, text in files.items()
@@ -188,6 +198,4 @@ class User:
     def download(self):
         """The newest adapter."""
         self.go("export").get_by_role("radio", name="Adapter PEFT").check()
-        with self.page.expect_download() as download:
-            self.button("Download adapter").click()
-        return download.value
+        return self.download_from(self.button("Download adapter"))

@@ -66,9 +66,8 @@ def test_the_adapter_is_compared_inspected_corrected_and_kept(user, trained):
     user.button("Add to corrections").click()
     expect(view.locator(".correction")).to_contain_text(f"{MARKUP}!")
     user.check_markup()
-    with page.expect_download() as download:
-        view.get_by_role("button", name="Download JSONL").click()
-    row = json.loads(Path(download.value.path()).read_bytes())
+    download = user.download_from(view.get_by_role("button", name="Download JSONL"))
+    row = json.loads(Path(download.path()).read_bytes())
     assert [message["content"] for message in row["messages"]] == [
         "yes",
         f"{MARKUP}?",

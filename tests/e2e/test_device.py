@@ -45,11 +45,8 @@ def test_the_gpu_and_the_storage_are_shown_and_freed(user, trained):
     )
     stored = view.locator(f'#stored-runs li:has([href$="{trained}"])')
     expect(stored).to_contain_text("checkpoints")
-    with page.expect_download() as download:
-        stored.get_by_role("button", name="Back up").click()
-    with page.expect_file_chooser() as chooser:
-        user.button("Restore a run").click()
-    chooser.value.set_files(download.value.path())
+    backup = user.download_from(stored.get_by_role("button", name="Back up"))
+    user.file_dialog(user.button("Restore a run")).set_files(backup.path())
     expect(view.get_by_text("Restored as <b>rows (")).to_be_visible()
     user.check_view()
     view.get_by_role("button", name="Delete the model tiny (BF16)").click()

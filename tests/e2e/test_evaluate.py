@@ -11,7 +11,7 @@ MARKUP = "=1+1<b>x</b>"
 
 
 def test_a_file_is_scored_filtered_and_downloaded(user, trained, tmp_path):
-    page, view = user.page, user.go("evaluate", run=trained)
+    view = user.go("evaluate", run=trained)
     system, _, answer = ROWS[0]["messages"]
     unseen = [
         [system, {"role": "user", "content": "cat"}, answer | {"content": MARKUP}],
@@ -36,9 +36,8 @@ def test_a_file_is_scored_filtered_and_downloaded(user, trained, tmp_path):
     expect(rows.locator("td:nth-child(2)")).to_have_text([MARKUP])
     user.check_markup()
 
-    with page.expect_download() as download:
-        user.button("Download spreadsheet").click()
-    download.value.save_as(path := tmp_path / download.value.suggested_filename)
+    download = user.download_from(user.button("Download spreadsheet"))
+    download.save_as(path := tmp_path / download.suggested_filename)
     sheet = openpyxl.load_workbook(path).active
     assert (sheet["D2"].value, sheet["D2"].data_type, sheet["F3"].value) == (
         MARKUP,

@@ -14,17 +14,14 @@ SCRATCH_FILES = """async () => {
 
 
 def downloaded(user, button, folder):
-    with user.page.expect_download() as download:
-        user.button(button).click()
-    path = folder / download.value.suggested_filename
-    download.value.save_as(path)
+    download = user.download_from(user.button(button))
+    path = folder / download.suggested_filename
+    download.save_as(path)
     return path
 
 
 def choose_file(user, button, path):
-    with user.page.expect_file_chooser() as chooser:
-        user.button(button).click()
-    chooser.value.set_files(path)
+    user.file_dialog(user.button(button)).set_files(path)
 
 
 def test_a_model_is_streamed_to_disk_checked_and_saved(user, trained, tmp_path):

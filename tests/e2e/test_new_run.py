@@ -75,9 +75,7 @@ def test_a_folder_brings_its_validation_file(user, view, tmp_path):
     folder.mkdir()
     for name in ("train.jsonl", "valid.jsonl", "photo.png"):
         (folder / name).write_text(json.dumps(ROW | {"prompt": name}))
-    with user.page.expect_file_chooser() as chooser:
-        user.button("Folder").click()
-    chooser.value.set_files(folder)
+    user.file_dialog(user.button("Folder")).set_files(folder)
     expect(view.locator(".data-name")).to_have_text(["mine", "mine/valid.jsonl"])
     expect(view.locator("#report-format")).to_contain_text("Not read in mine: photo.png")
     expect(view.locator("#plan-facts")).to_contain_text("Held out for checking1")
@@ -119,9 +117,7 @@ def test_any_setting_is_found_checked_and_written_to_the_job(user, view):
     view.get_by_text("All settings").click()
 
     user.button("Job file").click()
-    with user.page.expect_download() as download:
-        user.button("Download").click()
-    text = download.value.path().read_text()
+    text = user.download_from(user.button("Download")).path().read_text()
     process = read_job(text.encode()).process
     assert (process.network.linear, process.sample.prompts) == (4, ("one, two", "three"))
     assert (process.train.lr_scheduler, process.train.shuffle) == ("cosine", False)
