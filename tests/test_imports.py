@@ -28,6 +28,7 @@ LIBRARIES = {"numpy", "msgspec", "jinja2", "xlsxwriter", "yaml"}
 HOST_ADAPTERS = {
     "js": ("tunetab/gpu/browser.py", "tunetab/tab/"),
     "pyodide": ("tunetab/gpu/browser.py", "tunetab/tab/"),
+    "pyodide_js": ("tunetab/gpu/browser.py",),
     "wgpu": ("tunetab/gpu/native.py",),
 }
 

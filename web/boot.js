@@ -4,7 +4,29 @@
 import createPyodideModule from "./vendor/pyodide/pyodide.asm.js";
 import { loadPyodide } from "./vendor/pyodide/pyodide.esm.js";
 
-// Nor does every host know .wasm, and Pyodide waits for ever on a response of another type.
+// WebAssembly passes an address above 2 GiB as a negative number, and these functions of Pyodide
+// then copy other bytes without a word. For each, the place of the address among its arguments.
+const SIGNED_ADDRESSES = {
+  _python2js_ascii: 0,
+  _python2js_buffer_inner: 0,
+  JsvBuffer_assignFromPtr: 1,
+  JsvBuffer_assignToPtr: 1,
+};
+
+function withUnsignedAddresses(imports) {
+  for (const [name, place] of Object.entries(SIGNED_ADDRESSES)) {
+    const copy = imports?.env?.[name];
+    if (!copy) continue;
+    const mended = (...given) => {
+      given[place] >>>= 0;
+      return copy(...given);
+    };
+    imports.env[name] = Object.assign(mended, copy);
+  }
+  return imports;
+}
+
+// Not every host knows .wasm either, and Pyodide waits for ever on a response of another type.
 const { instantiateStreaming } = WebAssembly;
 WebAssembly.instantiateStreaming = async (source, imports) => {
   let response = await source;
@@ -13,7 +35,7 @@ WebAssembly.instantiateStreaming = async (source, imports) => {
   if (response.headers.get("Content-Type") !== headers["Content-Type"]) {
     response = new Response(response.body, { status: response.status, headers });
   }
-  return instantiateStreaming(response, imports).catch((error) => {
+  return instantiateStreaming(response, withUnsignedAddresses(imports)).catch((error) => {
     reportError(error);
     throw error;
   });
@@ -41,6 +63,7 @@ export async function bootPython() {
     loadPyodide({ indexURL, createPyodideModule }),
     downloadArchives(),
   ]);
+  pyodide.copiesAbove2GiB = true; // see tunetab/gpu/browser.py
   for (const archive of archives) installArchive(pyodide, archive);
   return pyodide;
 }

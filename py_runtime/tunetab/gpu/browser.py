@@ -9,6 +9,7 @@ from typing import Any
 import js
 import msgspec
 import numpy as np
+import pyodide_js
 from numpy.typing import NDArray
 from pyodide.code import run_js
 from pyodide.ffi import JsException, JsProxy, to_js
@@ -30,6 +31,7 @@ from tunetab.gpu.shaders import Kernel
 
 _MATRIX_FEATURES = ("shader-f16", "chromium-experimental-subgroup-matrix")
 _ERROR_FILTERS = ("validation", "internal", "out-of-memory")
+_COPIES_ABOVE_2_GIB = hasattr(pyodide_js, "copiesAbove2GiB")
 
 
 def _object(**fields: Any) -> Any:
@@ -39,6 +41,15 @@ def _object(**fields: Any) -> Any:
 def _settled(*promises: Any) -> Any:
     """A promise of the outcomes. Pyodide hangs on a rejection with a subclass of DOMException."""
     return js.Promise.allSettled(to_js(promises))
+
+
+def _require_right_copies() -> None:
+    """Pyodide copies other bytes for those above 2 GiB, unless web/boot.js has started it."""
+    if not _COPIES_ABOVE_2_GIB and pyodide_js._module.HEAP8.length > 2 << 30:
+        raise DeviceError(
+            "Python's memory in this page has passed 2 GiB, above which Pyodide sends wrong "
+            "numbers to the GPU. Reload, and use less data or a lower rank, or Tunetab's own page."
+        )
 
 
 def _camel_case(name: str) -> str:
@@ -139,6 +150,7 @@ class BrowserDevice(Device):
 
     async def _raise_for(self, pending_errors: Any) -> None:
         out_of_memory, *others = (getattr(scope, "value", None) for scope in await pending_errors)
+        _require_right_copies()
         if self._lost.done():
             raise DeviceError(f"The GPU was lost: {self._lost.result().message}")
         if out_of_memory:
