@@ -109,7 +109,7 @@ def test_dry_matches_a_direct_search_as_the_text_grows():
         start = chance.randrange(1, 24)
         finder = RepeatFinder(params, tokens[:start], texts.__getitem__)
         for length in range(start, 24):
-            losses = dict(zip(*(part.tolist() for part in finder.losses()), strict=True))
+            losses = finder.losses()
             expected = reference.dry_losses(tokens[:length], params, texts.__getitem__)
             assert losses == pytest.approx(expected)
             penalized += len(losses)
@@ -119,7 +119,7 @@ def test_dry_matches_a_direct_search_as_the_text_grows():
 
 def test_dry_stays_finite_on_an_endless_repeat():
     finder = RepeatFinder(CompletionParams(dry_multiplier=1), [5] * 3000, lambda _: b"a")
-    assert [part.tolist() for part in finder.losses()] == [[5], [pytest.approx(1e30)]]
+    assert finder.losses() == {5: pytest.approx(1e30)}
 
 
 @pytest.mark.parametrize(

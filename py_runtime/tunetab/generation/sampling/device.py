@@ -1,5 +1,6 @@
 """The sampling kernels, loaded onto a context's logits."""
 
+import operator
 import time
 from collections.abc import Awaitable, Sequence
 from typing import NamedTuple, Self
@@ -59,6 +60,7 @@ class DeviceSampler:
         self._program: Program | None = None
         self._selections: Sequence[Selection] = ()
         self._guided = self._masked = 0
+        self._given_edits: Sequence[NDArray[np.void]] = ()
         self._edit_parts = [np.empty(0, EDIT)]
 
         rows = logits.rows.capacity
@@ -105,13 +107,16 @@ class DeviceSampler:
 
     def assign(self, selections: Sequence[Selection]) -> None:
         """Sets what the runs that follow select. `set_edits` and `set_masks` come after it."""
-        self._selections, self._masked = selections, 0
+        self._selections, self._masked, self._given_edits = selections, 0, ()
         guided = any(selection.row != selection.negative_row for selection in selections)
         self._guided = len(selections) if guided else 0
         self._write(self._requests, np.array([tuple(s) for s in selections], REQUEST).tobytes())
 
     def set_edits(self, edits: Sequence[NDArray[np.void]]) -> None:
-        """For each selection, EDITs whose places are token ids."""
+        """For each selection, EDITs whose places are token ids. The arrays must never change."""
+        if self._given_edits and all(map(operator.is_, edits, self._given_edits)):
+            return
+        self._given_edits = edits
         merged = np.frombuffer(bytearray(b"".join(part.tobytes() for part in edits)), EDIT)
         starts = [selection.row * self._logits.width for selection in self._selections]
         if len(merged) and any(starts):

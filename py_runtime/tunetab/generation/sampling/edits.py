@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
 from tunetab.generation.completion import LARGEST_BIAS, CompletionParams
+from tunetab.generation.sampling.candidates import Ids
 from tunetab.generation.sampling.lexicon import Lexicon
 from tunetab.generation.sampling.repetition import RepeatFinder
 from tunetab.ops.sampling import EDIT
 
 Edits = NDArray[np.void]  # of EDIT, with token ids as the places
+
+_NO_IDS = np.empty(0, np.intp)
 
 
 class LogitEdits:
@@ -27,6 +30,7 @@ class LogitEdits:
         self._repeats = None
         if params.dry_multiplier and params.dry_penalty_last_n:
             self._repeats = RepeatFinder(params, prompt, lexicon.tokenizer.token_bytes)
+        self._of_biases = self._merged(_NO_IDS, _NO_IDS, {})
 
     @property
     def constant(self) -> bool:
@@ -39,18 +43,17 @@ class LogitEdits:
             self._repeats.append(token)
 
     def current(self) -> Edits:
-        params = self._params
-        seen = counts = repeating = np.empty(0, np.intp)
-        losses = np.empty(0)
-        if self._penalizing:
-            start = 0 if params.penalty_last_n == -1 else -params.penalty_last_n
-            seen, counts = np.unique(np.array(self._history[start:], np.intp), return_counts=True)
-        if self._repeats:
-            repeating, losses = self._repeats.losses()
-        touched = np.concatenate([self._biased, seen, repeating])
-        if not len(touched):
-            return np.empty(0, EDIT)
+        """While only the biases apply, it is the same array each time."""
+        losses = self._repeats.losses() if self._repeats else {}
+        if not self._penalizing:
+            return self._merged(_NO_IDS, _NO_IDS, losses) if losses else self._of_biases
+        start = 0 if self._params.penalty_last_n == -1 else -self._params.penalty_last_n
+        seen, counts = np.unique(np.array(self._history[start:], np.intp), return_counts=True)
+        return self._merged(seen, counts, losses)
 
+    def _merged(self, seen: Ids, counts: Ids, losses: dict[int, float]) -> Edits:
+        params = self._params
+        touched = np.concatenate([self._biased, seen, np.array(list(losses), np.intp)])
         tokens, places = np.unique(touched, return_inverse=True)
         first_seen, first_repeating = len(self._biased), len(self._biased) + len(seen)
         biased, penalized = places[:first_seen], places[first_seen:first_repeating]
@@ -59,7 +62,7 @@ class LogitEdits:
         edits["repeat"] = 1
         edits["repeat"][penalized] = params.penalty_repeat
         edits["loss"][penalized] = counts * params.penalty_freq + params.penalty_present
-        edits["loss"][places[first_repeating:]] += losses
+        edits["loss"][places[first_repeating:]] += np.array(list(losses.values()))
         edits["bias"][biased] = self._biases.clip(-LARGEST_BIAS, LARGEST_BIAS)
         edits["repeat"][biased[self._biases == -math.inf]] = 0
         return edits

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tunetab.generation.completion import LARGEST_BIAS, CompletionParams
-from tunetab.generation.sampling.candidates import Ids, Scores
 from tunetab.text.added_tokens import require_unicode
 
 
@@ -42,12 +41,14 @@ class RepeatFinder:
         self._since_breaker = 0 if broken else self._since_breaker + 1
         self._recent_text = text[max(0, len(text) - self._longest_breaker) :]
 
-    def losses(self) -> tuple[Ids, Scores]:
-        """Distinct tokens, and what each one's logit loses."""
+    def losses(self) -> dict[int, float]:
+        """By token, what its logit loses."""
         params, allowed = self._params, self._params.dry_allowed_length
         window = params.dry_penalty_last_n
         start = 0 if window == -1 else max(0, len(self._tokens) - window)
-        ends = np.flatnonzero(self._repeats[start:-1] >= allowed)
+        (ends,) = (self._repeats[start:-1] >= allowed).nonzero()
+        if not len(ends) or self._since_breaker < allowed:
+            return {}
         lengths = np.minimum(np.minimum(self._repeats[start + ends], ends + 1), self._since_breaker)
         longest: dict[int, int] = {}
         for token, length in zip(
@@ -58,7 +59,8 @@ class RepeatFinder:
         tokens = [token for token in longest if not self._is_breaker(token)]
         excess = np.array([longest[token] - allowed for token in tokens], np.float64)
         logs = math.log(params.dry_multiplier) + excess * math.log(params.dry_base)
-        return np.array(tokens, np.intp), np.exp(np.minimum(logs, math.log(LARGEST_BIAS)))
+        losses = np.exp(np.minimum(logs, math.log(LARGEST_BIAS)))
+        return dict(zip(tokens, losses.tolist(), strict=True))
 
     def _is_breaker(self, token: int) -> bool:
         text = self._token_bytes(token)
