@@ -138,3 +138,14 @@ def test_a_refused_token_changes_nothing_and_matchers_are_independent():
 def test_a_vocabulary_that_cannot_spell_the_text_is_an_error():
     with pytest.raises(TunetabError, match="no token for what the grammar needs"):
         Grammar.from_gbnf('root ::= "b"').matcher(vocabulary_of([b"a"])).mask()
+
+
+def test_a_mask_is_cheap_at_once_where_few_bytes_can_follow_and_elsewhere_when_it_recurs():
+    vocabulary = vocabulary_of(TOKENS)
+    matcher = Grammar.from_gbnf("root ::= [0-9] [0-9] [a-z]+").matcher(vocabulary)
+    assert matcher.cheap_mask() is None  # the vocabulary has no index yet
+    matcher.mask()
+    matcher.accept(ord("1"))
+    assert matcher.cheap_mask() == np.packbits(brute_force(matcher, vocabulary)).tobytes()
+    matcher.accept(ord("2"))
+    assert [matcher.cheap_mask() is None for _ in range(3)] == [True, True, False]

@@ -25,6 +25,8 @@ _WIDEST_PLAIN_SEARCH = 64  # States; beyond that a walk is quicker.
 _UNKNOWN = -1
 # A state met this often is likely to come again, and then its mask repays working it out.
 _RECURRING = 3
+# Where no more bytes than this can come next, as between JSON's values, the walk is short.
+_NARROW_BYTES = 24
 
 
 class Masks:
@@ -49,10 +51,17 @@ class Masks:
     def packed_if_cheap(self, state: int) -> bytes | None:
         if state not in self._packed:
             self._met[state] += 1
-            if self._met[state] < _RECURRING or not self.vocabulary.indexed:
+            if not self.vocabulary.indexed:
+                return None
+            if self._met[state] < _RECURRING and not self._is_narrow(state):
                 return None
             del self._met[state]
         return self._packed_of(state).tobytes()
+
+    def _is_narrow(self, state: int) -> bool:
+        self.automaton.renew_budget()
+        edges = self.automaton.edges(state)
+        return sum(bits.bit_count() for bits, target in edges if target != DEAD) <= _NARROW_BYTES
 
     def _packed_of(self, state: int) -> NDArray[np.uint8]:
         packed = self._packed.pop(state, None)
