@@ -4,6 +4,7 @@ call     at the Nth Python call after it first renames a file
 write    with half of its Nth synced file on the disk
 rename   just before it renames or removes its Nth file
 gpu      not at all: its device is lost at the Nth read after it first renames a file
+submit   the same within its Nth submission from then on, for which wgpu aborts the process
 """
 
 import os
@@ -24,22 +25,26 @@ def count_down(before_dying=lambda: None):
 
 
 def lose_the_device_soon():
-    from wgpu.backends.wgpu_native._api import libf
+    from wgpu.backends.wgpu_native._api import GPUQueue, libf
 
-    from tunetab.gpu import native
+    from tunetab.gpu.native import NativeDevice
 
-    def read(device, source):
+    owner, name = (NativeDevice, "read") if moment == "gpu" else (GPUQueue, "submit")
+    real = getattr(owner, name)
+
+    def losing(self, work):
         global left
         if (left := left - 1) == 0:
             # Below wgpu-py, which would otherwise know of it.
-            libf.wgpuDeviceDestroy(device._device._internal)
-        return native.Device.read(device, source)
+            libf.wgpuDeviceDestroy(self._device._internal)
+        return real(self, work)
 
-    native.NativeDevice.read = read
+    if real.__name__ == name:
+        setattr(owner, name, losing)
 
 
 def on_audit(event, _):
-    if event == "os.rename" and moment == "gpu":
+    if event == "os.rename" and moment in ("gpu", "submit"):
         lose_the_device_soon()
     if event == "os.rename" and moment == "call":
         sys.setprofile(lambda _frame, kind, _value: kind == "call" and count_down())

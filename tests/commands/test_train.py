@@ -159,13 +159,15 @@ def test_ctrl_c_saves_though_it_also_ended_the_reader_of_the_log(tunetab, chat_m
     assert Path("run", WEIGHTS).exists()
 
 
-def test_a_lost_gpu_keeps_no_step_of_its_own_and_the_run_goes_on(train, chat_model, checkout):
+@pytest.mark.parametrize("moment", [("gpu", "12"), ("submit", "40")])
+def test_a_lost_gpu_keeps_no_step_and_the_run_goes_on(train, chat_model, checkout, moment):
     settings = ["train.steps=8", "save.save_every=2"]
-    command = [sys.executable, checkout / "tests/killed_command.py", "gpu", "12", "train"]
+    command = [sys.executable, checkout / "tests/killed_command.py", *moment, "train"]
     command += ["--model", chat_model, "--data", "data.jsonl", "--out", "run"]
     command += [f"--set={setting}" for setting in [*QUICK, *settings]]
     ended = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
     assert (ended.returncode, "Traceback" in ended.stderr) == (1, False), ended.stderr
+    assert ("wgpuQueueSubmit" in ended.stderr) == ("submit" in moment)
     assert ended.stderr.endswith("from the last checkpoint: tunetab train --out run --resume\n")
     assert all(line["loss"] > 0 for line in read_lines("run/metrics.jsonl"))
 

@@ -1,7 +1,7 @@
 """Opens a model from the store and puts it on the native device, showing the progress."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 from tunetab.formats.manifest import ModelSource
 from tunetab.formats.quantization.settings import Quantization
@@ -9,6 +9,7 @@ from tunetab.gpu.device import Device
 from tunetab.models.model import Model, load_model
 from tunetab.models.room import require_room
 from tunetab_server.blobs import StoredModel
+from tunetab_server.gpu_abort import explaining_gpu_abort
 from tunetab_server.importing.locate import locate
 from tunetab_server.progress import Progress, tell
 from tunetab_server.store import ModelStore
@@ -43,10 +44,8 @@ async def native_device(*, baseline: bool = False, name: str = "auto") -> AsyncI
     from tunetab.gpu.native import open_native_device
 
     device = await open_native_device(baseline=baseline, name=name)
-    try:
+    with explaining_gpu_abort(), closing(device):
         yield device
-    finally:
-        device.close()
 
 
 @asynccontextmanager

@@ -24,6 +24,7 @@ from tunetab_server.commands._models import loaded_model, open_with_weights, ope
 from tunetab_server.commands._run_folder import RunFolder
 from tunetab_server.commands._run_inputs import anchored, read_run_inputs
 from tunetab_server.commands._training_log import follow
+from tunetab_server.gpu_abort import explaining_gpu_abort
 from tunetab_server.hub_upload import check_upload, push_to_hub
 from tunetab_server.progress import RowProgress, tell
 from tunetab_server.store import ModelStore
@@ -68,15 +69,15 @@ async def train(job: Job, folder: RunFolder, *, resume: bool, allow_code: bool) 
         ) as model:
             base = ModelStore().open(process.model.name_or_path, quantization=process.model)
             run = await TrainingRun.create(model, prepared)
+            go_on = f"To go on from the last checkpoint: {_resume_command(folder, process)}"
             try:
                 folder.write_job(anchored(job.with_process(process), folder))
-                with _stopping_on_signal(run) as signals:
+                with explaining_gpu_abort(go_on), _stopping_on_signal(run) as signals:
                     await _export(run, base, folder, await follow(run, folder))
             except DeviceError as error:
                 if not await folder.checkpoints.steps():
                     raise
-                again = _resume_command(folder, process)
-                raise DeviceError(f"{error} To go on from the last checkpoint: {again}") from error
+                raise DeviceError(f"{error} {go_on}") from error
             finally:
                 run.dispose()
         if process.save.push_to_hub and not signals:
