@@ -45,7 +45,7 @@ def test_the_reference_reads_what_we_write(tmp_path):
 
 
 def file_with(size, **entries):
-    header = json.dumps(entries).encode()
+    header = json.dumps(entries).encode().replace(b" again", b"")
     return len(header).to_bytes(8, "little") + header + bytes(size)
 
 
@@ -63,6 +63,11 @@ BAD_FILES = {
     "b overlaps": file_with(12, a=entry(0, 8), b=entry(4, 12)),
     "stores a as I32": file_with(8, a=entry(0, 8, dtype="I32")),
     "impossible shape": file_with(0, a=entry(0, 0, shape=(0, 2**62, 2**62))),
+    "'a' occurs twice": file_with(8, a=entry(0, 8), **{"a again": entry(0, 8, (4,), "F16")}),
+    "length <= 64": file_with(8, a=entry(0, 8, shape=[2**40] * 100_000)),
+    "<= 9223372036854775807": file_with(0, a=entry(0, 0, shape=(0, 10**30))),
+    "got `array`": file_with(8, a=entry(0, 8), __metadata__=[]),
+    " a{200} overlaps": file_with(8, **{"a" * 1000: entry(4, 8)}),
 }
 
 
@@ -70,6 +75,14 @@ BAD_FILES = {
 def test_a_bad_file_is_refused_by_name_and_reason(reason):
     with pytest.raises(TunetabError, match=rf"^x\.safetensors .*{reason}"):
         read_tensors(BAD_FILES[reason], name="x.safetensors")
+
+
+def test_reads_what_the_reference_allows_and_never_writes():
+    """Spaces around the header, null metadata, an unknown field, unaligned floats."""
+    entries = {"a": entry(2, 6, (1,)), "b": entry(0, 2, (1,), "F16") | {"x": 1}}
+    header = f" {json.dumps(entries | {'__metadata__': None})}\n".encode()
+    data = len(header).to_bytes(8, "little") + header + bytes(range(60, 66))
+    np.testing.assert_equal(read_tensors(data), (safetensors.numpy.load(data), {}))
 
 
 SOUND = safetensors.numpy.save({"a": np.ones((2, 3), np.float32), "b": np.ones(2, np.float16)})
@@ -94,3 +107,5 @@ def test_narrow_types_round_as_pytorch_does(dtype, kind):
     assert torch.equal(read, torch.tensor(values).to(kind))
     with pytest.raises(TunetabError, match="x holds a value of size"):
         write_tensors({"x": np.float32([-3.4e38])}, dtype=dtype)
+    with pytest.raises(TunetabError, match="x holds NaN"):
+        write_tensors({"x": np.uint32([0, 2**31 - 1]).view(np.float32)}, dtype=dtype)

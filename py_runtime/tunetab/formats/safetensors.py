@@ -3,17 +3,18 @@
 A file is the header's length (8 bytes, little-endian), the JSON header, then the tensors' bytes.
 """
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
-from tunetab.formats.bounds import Count
+from tunetab.formats.json_keys import without_repeats
 from tunetab.formats.nesting import shallow
 
 LENGTH_BYTES = 8
@@ -25,11 +26,13 @@ FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 _LARGEST = {"F16": 65504.0, "BF16": 3.38e38}
 _METADATA = "__metadata__"
 
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
 
 class TensorInfo(msgspec.Struct, frozen=True):
     dtype: str
-    shape: tuple[Count, ...]
-    data_offsets: tuple[Count, Count]  # begin and end, counted from Header.data_start
+    shape: Annotated[tuple[_Count, ...], msgspec.Meta(max_length=64)]  # as many as numpy takes
+    data_offsets: tuple[_Count, _Count]  # begin and end, counted from Header.data_start
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +65,10 @@ def read_header(data: bytes, *, file_size: int | None = None, name: str = "The f
         file_size = len(data)
     data_start = header_size(data[:LENGTH_BYTES], file_size=file_size, name=name)
     try:
-        entries = msgspec.json.decode(shallow(data[LENGTH_BYTES:data_start]), type=dict[str, Any])
-        metadata = msgspec.convert(entries.pop(_METADATA, None) or {}, dict[str, str])
+        text = shallow(data[LENGTH_BYTES:data_start])
+        entries = msgspec.json.decode(text, type=dict[str, Any])
+        json.loads(text, object_pairs_hook=without_repeats)
+        metadata = msgspec.convert(entries.pop(_METADATA, None), dict[str, str] | None) or {}
         tensors = msgspec.convert(entries, dict[str, TensorInfo])
     except ValueError as error:
         raise _damaged(name, f"its header cannot be read ({error})") from error
@@ -72,10 +77,11 @@ def read_header(data: bytes, *, file_size: int | None = None, name: str = "The f
     for key, info in sorted(tensors.items(), key=lambda item: item[1].data_offsets):
         begin, end = info.data_offsets
         if begin != covered or end < begin:
-            raise _damaged(name, f"{key} overlaps another tensor or follows a gap")
+            raise _damaged(name, f"{key:.200} overlaps another tensor or follows a gap")
         width = FLOAT_BYTES.get(info.dtype)
         if width is not None and end - begin != width * math.prod(info.shape):
-            raise _damaged(name, f"{key} has {end - begin:,} bytes for shape {list(info.shape)}")
+            size = f"{end - begin:,} bytes for shape {list(info.shape)}"
+            raise _damaged(name, f"{key:.200} has {size}")
         covered = end
     if data_start + covered != file_size:
         raise _damaged(name, f"it has {file_size:,} bytes instead of {data_start + covered:,}")
@@ -85,7 +91,7 @@ def read_header(data: bytes, *, file_size: int | None = None, name: str = "The f
 def require_float(key: str, dtype: str, *, name: str = "The file") -> None:
     if dtype not in FLOAT_BYTES:
         raise TunetabError(
-            f"{name} stores {key} as {dtype}, and Tunetab reads {', '.join(FLOAT_BYTES)}."
+            f"{name} stores {key:.200} as {dtype:.20}, and Tunetab reads {', '.join(FLOAT_BYTES)}."
         )
 
 
@@ -109,7 +115,7 @@ def read_tensors(
         try:
             tensors[key] = decode_floats(body[begin:end], info.dtype).reshape(info.shape)
         except ValueError as error:
-            raise _damaged(name, f"{key} has an impossible shape") from error
+            raise _damaged(name, f"{key:.200} has an impossible shape") from error
     return tensors, header.metadata
 
 
@@ -118,7 +124,10 @@ def encode_floats(values: NDArray[Any], dtype: str, *, name: str = "A tensor") -
     single = np.ascontiguousarray(values, "<f4")
     if dtype == "F32":
         return single.tobytes()
-    if (largest := max(single.max(initial=0), -single.min(initial=0))) > _LARGEST[dtype]:
+    largest = max(single.max(initial=0), -single.min(initial=0))
+    if math.isnan(largest):  # the rounding below would make some of them 0
+        raise TunetabError(f"{name} holds NaN.")
+    if largest > _LARGEST[dtype]:
         raise TunetabError(
             f"{name} holds a value of size {largest:g}, which {dtype.lower()} cannot store. "
             "Use f32."

@@ -3,10 +3,10 @@
 import ast
 import json
 import re
-from collections import Counter
 from contextlib import suppress
 from typing import Any
 
+from tunetab.formats.json_keys import without_repeats
 from tunetab.text.limits import MOST_NESTING, MOST_ROW_CHARACTERS
 
 # An unclosed string matches too, or each escaped quote in it would start another scan.
@@ -40,16 +40,7 @@ def spelt_out(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON parsers keep the last of two equal keys, which would lose a turn without a word."""
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key[:40]!r} occurs twice")
-    return fields
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_read_decimal)
+_DECODER = json.JSONDecoder(object_pairs_hook=without_repeats, parse_float=_read_decimal)
 
 
 def parse_at(text: str, start: int) -> tuple[Any, int]:
