@@ -28,7 +28,7 @@ class _Small:
             descriptor.usage, self._failed = 0, True
         return self._real.createBuffer(descriptor)
 
-    def popErrorScope(self):  # noqa: N802
+    def popErrorScope(self, *_):  # noqa: N802
         popped, failed, self._failed = self._real.popErrorScope(), self._failed, False
         return sys.modules["js"].GPUOutOfMemoryError.new("full") if failed else popped
 

@@ -43,6 +43,15 @@ def _settled(*promises: Any) -> Any:
     return js.Promise.allSettled(to_js(promises))
 
 
+def _promises(owner: Any, method: str, arguments: Sequence[object]) -> Any:
+    """An array of the promises that `owner.method(argument, index)` gives for each argument.
+
+    A promise that reaches Python becomes a future, which costs turns of the event loop. Decoding
+    may wait on a read for every token, so these stay in JavaScript.
+    """
+    return js.Array.from_(to_js(arguments), getattr(owner, method), owner)
+
+
 def _require_right_copies() -> None:
     """Pyodide copies other bytes for those above 2 GiB, unless web/boot.js has started it."""
     if not _COPIES_ABOVE_2_GIB and pyodide_js._module.HEAP8.length > 2 << 30:
@@ -143,13 +152,13 @@ class BrowserDevice(Device):
             self._device.pushErrorScope(kind)
 
     def _take_errors(self) -> Any:
-        """A promise of the errors so far. Out-of-memory is first, as it causes the others."""
-        scopes = [self._device.popErrorScope() for _ in _ERROR_FILTERS]
+        """Promises of the errors so far. Out-of-memory is first, as it causes the others."""
+        scopes = _promises(self._device, "popErrorScope", _ERROR_FILTERS)
         self._open_error_scopes()
-        return _settled(*scopes)
+        return scopes
 
-    async def _raise_for(self, pending_errors: Any) -> None:
-        out_of_memory, *others = (getattr(scope, "value", None) for scope in await pending_errors)
+    def _raise_for(self, scopes: Sequence[Any]) -> None:
+        out_of_memory, *others = (getattr(scope, "value", None) for scope in scopes)
         _require_right_copies()
         if self._lost.done():
             raise DeviceError(f"The GPU was lost: {self._lost.result().message}")
@@ -179,13 +188,13 @@ class BrowserDevice(Device):
         encoder = self._device.createCommandEncoder()
         encoder.copyBufferToBuffer(handle, offset, staging, 0, size)
         self._queue.submit(to_js([encoder.finish()]))
-        mapped = _settled(staging.mapAsync(js.GPUMapMode.READ))
-        errors = self._take_errors()
+        mapped = _promises(staging, "mapAsync", [js.GPUMapMode.READ])
+        outcomes = js.Promise.allSettled(mapped.concat(self._take_errors()))
 
         async def collect() -> bytes:
             try:
-                (outcome,) = await mapped
-                await self._raise_for(errors)
+                outcome, *scopes = await outcomes
+                self._raise_for(scopes)
                 if outcome.status == "rejected":
                     raise DeviceError(f"The GPU was lost: {outcome.reason.message}")
                 data: bytes = staging.getMappedRange().to_bytes()
@@ -196,10 +205,10 @@ class BrowserDevice(Device):
         return start_reading(collect())
 
     async def check(self) -> None:
-        errors = self._take_errors()
+        errors = js.Promise.allSettled(self._take_errors())
         # Waiting also frees the staging memory of earlier writes.
         await _settled(self._queue.onSubmittedWorkDone())
-        await self._raise_for(errors)
+        self._raise_for(await errors)
 
     async def prepare(self, dispatches: Sequence[BoundKernel]) -> Commands:
         new = {kernel for kernel, _ in dispatches} - self._pipelines.keys()
