@@ -18,7 +18,7 @@ from tunetab.tab.new_run.messages import Plan, RunSize, Settings
 from tunetab.tab.new_run.models import ModelPicker
 from tunetab.tab.shell import Shell
 from tunetab.training.objectives import Objective
-from tunetab.training.objectives.create import create_objective
+from tunetab.training.objectives.create import BUILT_IN, create_objective
 from tunetab.training.objectives.settings import PARAMETERS, ObjectiveSettings, TeacherSettings
 from tunetab.training.preparation import idle_settings
 from tunetab.training.run_data import RunData
@@ -179,7 +179,6 @@ class Review:
         # A teacher's formats mean nothing until there is a teacher.
         later = () if "objective.teacher.name_or_path" in typed else "objective.teacher.quantize"
         shown = [x for x in fields() if x.startswith(own) and not x.startswith(later)]
-        takes_pairs = {"sft": False, "distill": False, "dpo": True, "simpo": True, "orpo": True}
         return Settings(
             name=draft.name,
             default_name=self._shell.runs.unused_name(draft.default_name),
@@ -191,7 +190,7 @@ class Review:
             unfit_objectives=[
                 x
                 for x in PARAMETERS
-                if draft.examples and takes_pairs.get(x, draft.pairs) != draft.pairs
+                if draft.examples and x in BUILT_IN and BUILT_IN[x].takes_pairs != draft.pairs
             ],
             code_needs_consent=draft.code_needs_consent,
             start=draft.start.run if draft.start else None,

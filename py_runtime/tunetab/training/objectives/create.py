@@ -17,7 +17,7 @@ from tunetab.training.packing import Pair, Unit
 Consent = bool | Callable[[str], Awaitable[bool]]
 OpenTeacher = Callable[[TeacherSettings], Awaitable[ModelSource]]
 
-BUILT_IN: dict[str, Callable[..., Objective]] = {
+BUILT_IN: dict[str, type[Objective]] = {
     "sft": SupervisedFineTuning,
     "dpo": Dpo,
     "simpo": Simpo,
