@@ -156,7 +156,7 @@ def _from_headers(
 
 def _add_config(info: ModelInfo, config: ModelConfig) -> None:
     attending = [mixer for mixer in config.mixers if isinstance(mixer, Attention)]
-    info.parameters = sum(map(math.prod, config.weight_shapes().values()))
+    info.parameters = config.parameters
     info.context_length = config.max_positions
     info.shape = Shape(
         layers=config.layers,

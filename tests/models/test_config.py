@@ -1,5 +1,3 @@
-import math
-
 import pytest
 
 from tunetab.benchmark.shapes import SHAPES
@@ -15,7 +13,7 @@ GEMMA = LLAMA | {"model_type": "gemma3_text"}
     [("smollm2-135m", 134_515_008), ("qwen3-0.6b", 596_049_920), ("qwen3.5-0.8b", 752_393_024)],
 )
 def test_shapes_have_the_published_parameter_counts(shape, parameters):
-    assert sum(map(math.prod, read_config(SHAPES[shape]).weight_shapes().values())) == parameters
+    assert read_config(SHAPES[shape]).parameters == parameters
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Times prefill and decoding through the ordinary completion loop."""
 
-import math
 import statistics
 import time
 from collections.abc import Awaitable, Sequence
@@ -125,7 +124,7 @@ async def bench(like: "Generator", *, pp: int, tg: int, pl: int, nr: int) -> Ben
     return BenchResult(
         model=model.name,
         weight_bytes=model.memory.size,
-        parameters=sum(map(math.prod, model.config.weight_shapes().values())),
+        parameters=model.config.parameters,
         pp=pp,
         tg=tg,
         pl=pl,

@@ -186,6 +186,10 @@ class ModelConfig:
             shapes["lm_head.weight"] = table
         return shapes
 
+    @property
+    def parameters(self) -> int:
+        return sum(map(math.prod, self.weight_shapes().values()))
+
     def _expert_shapes(self) -> dict[str, tuple[int, ...]]:
         """The experts' matrices are stacked, so that they quantise and stream like any other."""
         if not self.experts:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 from tunetab.benchmark.run import Request, run_benchmark
 from tunetab.benchmark.shapes import SHAPES
@@ -31,10 +30,6 @@ PROBE = Request(
 )
 
 
-def count_parameters(config: dict[str, Any]) -> int:
-    return sum(map(math.prod, read_config(config).weight_shapes().values()))
-
-
 def _step_cost(objective: str) -> float:
     return 1 + _FORWARD * (objective in _SECOND_FORWARD_PASS)
 
@@ -51,7 +46,7 @@ def earlier_pace(records: Iterable[RunRecord], adapter: AdapterInfo, model: str)
 async def measure_pace(device: Device) -> float:
     speed = (await run_benchmark(device, PROBE)).training
     assert speed is not None
-    return speed.tokens_per_second * count_parameters(PROBE.config)
+    return speed.tokens_per_second * read_config(PROBE.config).parameters
 
 
 def work_in_tokens(process: Process, data: RunData, objective: str, *, software: bool) -> float:

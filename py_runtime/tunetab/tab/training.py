@@ -9,7 +9,6 @@ from tunetab.errors import DeviceError, OutOfMemoryError, TunetabError
 from tunetab.formats.manifest import ModelSource
 from tunetab.models.config import read_config
 from tunetab.tab.curves import step_values, validation_values
-from tunetab.tab.estimate import count_parameters
 from tunetab.tab.form import in_form_words
 from tunetab.tab.model_cache import CachedSource
 from tunetab.tab.run_database import run_lock
@@ -135,7 +134,7 @@ class Stretch:
         model = await shell.engine.model(manifest, area)
         area.begin("Preparing the trainer")
         run = await TrainingRun.create(model, prepared)
-        parameters = count_parameters(manifest.config)
+        parameters = model.config.parameters
         began = time.monotonic() - stored.record.seconds
         stored.standing = lambda: Standing(
             run.state,

@@ -3,13 +3,8 @@
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
-from tunetab.tab.estimate import (
-    SOFTWARE_PACE,
-    count_parameters,
-    earlier_pace,
-    measure_pace,
-    work_in_tokens,
-)
+from tunetab.models.config import read_config
+from tunetab.tab.estimate import SOFTWARE_PACE, earlier_pace, measure_pace, work_in_tokens
 from tunetab.tab.form import fields, in_form_words
 from tunetab.tab.new_run.check import DataCheck
 from tunetab.tab.new_run.draft import START, Draft
@@ -152,7 +147,7 @@ class Review:
         draft, pace, seconds = self._draft, self._pace(), None
         if pace and self._model.prepared:
             work = work_in_tokens(draft.read()[0], data, draft.objective, software=draft.software)
-            seconds = work * count_parameters(self._model.prepared[0].config) / pace
+            seconds = work * read_config(self._model.prepared[0].config).parameters / pace
         return RunSize(
             steps=data.total_steps,
             epochs=data.batches.epochs_through(data.total_steps),
