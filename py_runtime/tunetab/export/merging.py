@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
 from tunetab.formats.gguf_layout import Floats, take_column_blocks
-from tunetab.formats.manifest import ModelSource, packed_size
+from tunetab.formats.manifest import ModelSource, TensorEntry, packed_size
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.quantization.dequantize import dequantize
 
@@ -24,6 +24,20 @@ def row_blocks(order: Places, width: int) -> Iterator[Places]:
     """All but the last have a multiple of 16 rows, and so of 16 bytes in any type."""
     step = max(1, BLOCK_VALUES // width // 16) * 16
     return (order[first : first + step] for first in range(0, len(order), step))
+
+
+def row_span(entry: TensorEntry, places: Places) -> tuple[int, int]:
+    """The offset and size of the bytes from the first to the last of these rows of a matrix."""
+    row_bytes = packed_size(entry.dtype, entry.shape[1])
+    first, end = int(places.min()), int(places.max()) + 1
+    return entry.offset + first * row_bytes, (end - first) * row_bytes
+
+
+def pick_rows(span: bytes, places: Places) -> NDArray[np.uint8]:
+    """Out of the bytes that `row_span` names."""
+    within = places - places.min()
+    rows = np.frombuffer(span, np.uint8).reshape(within.max() + 1, -1)
+    return rows.take(within, axis=0)
 
 
 class MergedWeights:
@@ -49,14 +63,11 @@ class MergedWeights:
         """A matrix's rows in `order`, with Hugging Face's order of columns."""
         entry = self._base.manifest.tensors[name]
         rows, width = entry.shape
-        row_bytes = packed_size(entry.dtype, width)
         pair = self._adapter.pairs.get(name.removesuffix(".weight"))
         if pair:  # a tab's numpy has no BLAS, and is three times as fast along A's columns
             pair = np.asfortranarray(pair[0]), pair[1]
         for places in row_blocks(np.arange(rows) if order is None else order, width):
-            first, end = int(places.min()), int(places.max()) + 1
-            span = await self._read(entry.offset + first * row_bytes, (end - first) * row_bytes)
-            packed = np.frombuffer(span, np.uint8).reshape(-1, row_bytes)[places - first]
+            packed = pick_rows(await self._read(*row_span(entry, places)), places)
             with np.errstate(all="ignore"):
                 values = dequantize(packed.data, entry.dtype).reshape(-1, width)
                 if entry.column_blocks:

@@ -9,7 +9,7 @@ from typing import IO, Any, BinaryIO, cast
 import numpy as np
 
 from tunetab.export.merged_safetensors import CONFIG_FILE
-from tunetab.export.merging import Places, row_blocks
+from tunetab.export.merging import Places, pick_rows, row_blocks, row_span
 from tunetab.formats import safetensors
 from tunetab.formats.gguf_header import parse_header
 from tunetab.formats.gguf_layout import Floats, GgufLayout
@@ -79,10 +79,7 @@ class WrittenModel:
             values = _floats(self._file, stored)
             data = (self._layout.from_gguf(name, values) if self._layout else values).tobytes()
         else:
-            row_bytes = packed_size(stored.dtype, stored.shape[1])
-            first, end = int(places.min()), int(places.max()) + 1
-            span = _read(self._file, stored.offset + first * row_bytes, (end - first) * row_bytes)
-            data = np.frombuffer(span, np.uint8).reshape(-1, row_bytes)[places - first].tobytes()
+            data = pick_rows(_read(self._file, *row_span(stored, places)), places).tobytes()
         return data.ljust(self.manifest.shards[index].size, b"\0")
 
 
