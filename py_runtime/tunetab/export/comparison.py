@@ -9,9 +9,9 @@ import numpy as np
 
 from tunetab.errors import OutOfMemoryError
 from tunetab.export.chat_files import ExportedChat
+from tunetab.formats.arrays import Floats
 from tunetab.formats.manifest import ModelSource
 from tunetab.formats.peft import LoraWeights
-from tunetab.generation.context import Floats
 from tunetab.generation.conversation import Conversation
 from tunetab.gpu.device import Device, describe_bytes
 from tunetab.models.model import Model, load_model

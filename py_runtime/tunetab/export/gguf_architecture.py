@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from tunetab.errors import TunetabError
-from tunetab.formats.gguf_layout import Floats
+from tunetab.formats.arrays import Floats
 from tunetab.gguf.config import GemmaKeys, ModelKeys, Qwen35Keys
 from tunetab.models.architecture import Attention, ModelConfig
 

@@ -11,7 +11,8 @@ from tunetab.export.gguf_vocabulary import vocabulary_metadata
 from tunetab.export.merging import MergedWeights
 from tunetab.export.output import Stream
 from tunetab.export.request import Export, short_name
-from tunetab.formats.gguf_layout import ROPE_DIVISORS, Floats, take_column_blocks
+from tunetab.formats.arrays import Floats
+from tunetab.formats.gguf_layout import ROPE_DIVISORS, take_column_blocks
 from tunetab.formats.gguf_writer import Metadata, encode_header, padding
 from tunetab.formats.manifest import WeightType, packed_size
 from tunetab.formats.quantization.groups import GROUP

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
-from tunetab.formats.gguf_layout import Floats, take_column_blocks
+from tunetab.formats.arrays import Floats
+from tunetab.formats.gguf_layout import take_column_blocks
 from tunetab.formats.manifest import ModelSource, TensorEntry, packed_size
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.quantization.dequantize import dequantize

@@ -11,8 +11,9 @@ import numpy as np
 from tunetab.export.merged_safetensors import CONFIG_FILE
 from tunetab.export.merging import Places, pick_rows, row_blocks, row_span
 from tunetab.formats import safetensors
+from tunetab.formats.arrays import Floats
 from tunetab.formats.gguf_header import parse_header
-from tunetab.formats.gguf_layout import Floats, GgufLayout
+from tunetab.formats.gguf_layout import GgufLayout
 from tunetab.formats.gguf_writer import PLAIN_BLOCKS
 from tunetab.formats.manifest import Blob, Manifest, TensorEntry, WeightType, packed_size
 from tunetab.formats.quantization.dequantize import dequantize

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
+from tunetab.formats.arrays import Floats
 
 # GGUF's architectures, with the model_type of each one's text model.
 MODEL_TYPES = {
@@ -58,7 +59,6 @@ _IN_BLOCKS = {
 _OFFSET_NORMS = ("qwen35", "gemma3")
 _NAME = re.compile(r"(?:model\.layers\.(?P<layer>\d+)\.)?(?P<module>.+?)(?P<kind>\.weight|\.bias|)")
 
-Floats = NDArray[np.float32]
 Item = TypeVar("Item", bound=np.generic)
 
 

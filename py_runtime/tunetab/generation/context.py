@@ -7,9 +7,9 @@ from numbers import Real
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tunetab.errors import OutOfMemoryError, TunetabError
+from tunetab.formats.arrays import Floats
 from tunetab.formats.settings import read_settings
 from tunetab.generation.options import DEFAULT_CONTEXT, ContextOptions
 from tunetab.generation.passes import Passes
@@ -21,8 +21,6 @@ from tunetab.graph.tensor import Count
 from tunetab.models.cache import Cache, Piece
 from tunetab.models.lora import Adapter
 from tunetab.models.model import Model
-
-Floats = NDArray[np.float32]
 
 
 class Tuning(NamedTuple):

@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.formats.arrays import Floats
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.settings import read_settings
 from tunetab.generation import features, sessions
-from tunetab.generation.context import Context, Floats, check_scale
+from tunetab.generation.context import Context, check_scale
 from tunetab.generation.options import EmbeddingOptions, check_options
 from tunetab.generation.prompts import Messages, Prompt, prompt_ids, token_ids
 from tunetab.generation.sequence import CachedSequence

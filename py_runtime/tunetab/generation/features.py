@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tunetab.errors import TunetabError
+from tunetab.formats.arrays import Floats
 from tunetab.formats.peft import layer_and_module
-from tunetab.generation.context import Context, Floats
+from tunetab.generation.context import Context
 from tunetab.generation.options import EmbeddingOptions
 from tunetab.generation.passes import make_decoder
 from tunetab.generation.sequence import CachedSequence

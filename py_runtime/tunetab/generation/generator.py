@@ -6,6 +6,7 @@ from contextlib import aclosing
 from functools import partial
 
 from tunetab.errors import TunetabError
+from tunetab.formats.arrays import Floats
 from tunetab.generation.answer import Event
 from tunetab.generation.batch import Request, answer_all, read_request
 from tunetab.generation.completion import (
@@ -14,7 +15,7 @@ from tunetab.generation.completion import (
     Piece,
     read_completion_params,
 )
-from tunetab.generation.context import Context, Floats
+from tunetab.generation.context import Context
 from tunetab.generation.conversation import Conversation, Tokens
 from tunetab.generation.diffusion.denoiser import CanvasStep, Conditioning, Denoiser
 from tunetab.generation.diffusion.params import check_params, read_schedule

@@ -9,8 +9,9 @@ from msgspec import field
 
 from tunetab.errors import TunetabError
 from tunetab.formats import gguf_header
+from tunetab.formats.arrays import Floats
 from tunetab.formats.bounds import Positive, Size
-from tunetab.formats.gguf_layout import EMBEDDING, HEAD, MODEL_TYPES, ROPE_DIVISORS, Floats
+from tunetab.formats.gguf_layout import EMBEDDING, HEAD, MODEL_TYPES, ROPE_DIVISORS
 from tunetab.gguf.rope import recover_llama3_rope
 from tunetab.models.config import read_config
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 
 from tunetab.formats import safetensors
+from tunetab.formats.arrays import Floats
 from tunetab.formats.manifest import TensorEntry, WeightType, packed_size
 from tunetab.formats.quantization.emphasis import column_emphasis, has_emphasis
-from tunetab.formats.quantization.groups import Floats
 from tunetab.formats.quantization.quantize import quantize
 from tunetab_server.blobs import StoredModel
 from tunetab_server.importing.tensors import PIECE_BYTES, TensorSpec

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tunetab.formats.arrays import Bytes, Floats
 from tunetab.formats.manifest import BLOCKS, WeightType
-from tunetab.formats.quantization.groups import GROUP, Bytes, Floats
+from tunetab.formats.quantization.groups import GROUP
 from tunetab.formats.safetensors import decode_floats
 
 _BITS = np.arange(8, dtype=np.uint8)

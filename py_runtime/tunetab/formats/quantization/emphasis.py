@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tunetab.formats.arrays import Floats
 from tunetab.formats.manifest import WeightType
-from tunetab.formats.quantization.groups import Floats
 
 # This and the sixth power were chosen by the Fisher information of SmolLM2-360M's columns.
 _NOTABLE_PEAK = 8

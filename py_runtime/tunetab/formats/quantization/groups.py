@@ -8,10 +8,9 @@ checkpoint is bound to its model's bytes and has to find the same ones on anothe
 import numpy as np
 from numpy.typing import NDArray
 
-GROUP = 32
+from tunetab.formats.arrays import Bytes, Floats
 
-Floats = NDArray[np.float32]
-Bytes = NDArray[np.uint8]
+GROUP = 32
 
 
 def as_columns(values: Floats) -> Floats:

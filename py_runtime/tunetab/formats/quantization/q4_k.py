@@ -10,10 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tunetab.formats.arrays import Bytes, Floats
 from tunetab.formats.quantization.groups import (
     GROUP,
-    Bytes,
-    Floats,
     as_columns,
     as_f16,
     choose,

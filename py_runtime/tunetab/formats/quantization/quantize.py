@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tunetab.errors import TunetabError
+from tunetab.formats.arrays import Bytes, Floats
 from tunetab.formats.manifest import WeightType
-from tunetab.formats.quantization.groups import Bytes, Floats
 from tunetab.formats.quantization.q4_k import quantize_q4_k
 from tunetab.formats.quantization.symmetric import quantize_q5_0, quantize_q8_0
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from tunetab.formats.arrays import Bytes, Floats
 from tunetab.formats.quantization.groups import (
     GROUP,
-    Bytes,
-    Floats,
     as_columns,
     as_f16,
     choose,

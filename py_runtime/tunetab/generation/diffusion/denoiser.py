@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tunetab.errors import TunetabError
-from tunetab.generation.context import Context, Floats
+from tunetab.formats.arrays import Floats
+from tunetab.generation.context import Context
 from tunetab.generation.passes import make_decoder
 from tunetab.graph.allocation import Allocation, read_tensor, write_tensor
 from tunetab.graph.program import Inputs, Program, Variables

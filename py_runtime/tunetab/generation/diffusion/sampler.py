@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tunetab.formats.arrays import Floats
 from tunetab.generation.answer import Answer
 from tunetab.generation.completion import Canvas
-from tunetab.generation.context import Context, Floats
+from tunetab.generation.context import Context
 from tunetab.generation.diffusion.denoiser import Denoiser
 from tunetab.generation.diffusion.params import Schedule
 from tunetab.generation.snapshot import Snapshot, start_from
