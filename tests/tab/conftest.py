@@ -11,6 +11,7 @@ import msgspec
 import pytest
 from starlette.testclient import TestClient
 
+from page_user import ROWS
 from tiny_models import save_tiny_model
 from tiny_tokenizer import save_tiny_tokenizer
 from tunetab.tab import commands, events, run_messages
@@ -28,17 +29,6 @@ from tunetab.tab.new_run import messages
 from tunetab_server.app import create_app
 from tunetab_server.importing.locate import locate
 from tunetab_server.store import ModelStore
-
-ROWS = [
-    {
-        "messages": [
-            {"role": "system", "content": "yes"},
-            {"role": "user", "content": word},
-            {"role": "assistant", "content": "the door"},
-        ]
-    }
-    for word in ["cat", "dog", "mat", "rain", "one", "two", "three"]
-]
 
 KEYS = {
     "duration": "train.steps",
