@@ -11,28 +11,12 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import ANY
 
-import httpx2
-import pytest
-
 from checkpoints import save_checkpoint
 from tunetab.formats.manifest import read_manifest
-from tunetab_server.app import create_app
 from tunetab_server.catalog import DEFAULT_MODELS
-from tunetab_server.importing.locate import locate
-from tunetab_server.listening import Server
 from tunetab_server.runtime_wheel import WHEEL_NAME
 
 WHEEL = f"static/{WHEEL_NAME}"
-
-
-@pytest.fixture
-def client(store, folder):
-    server = Server(create_app(store, offered=[locate(folder)]), port=0)
-    with (
-        server.in_background() as url,
-        httpx2.Client(base_url=url, trust_env=False, timeout=60) as client,
-    ):
-        yield client
 
 
 def import_model(client, name):

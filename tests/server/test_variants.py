@@ -3,7 +3,6 @@
 import json
 
 import gguf
-import httpx2
 import numpy as np
 import pytest
 
@@ -12,23 +11,11 @@ from dequantized import gguf_type, stored_tensors
 from tunetab.errors import TunetabError
 from tunetab.formats.manifest import read_manifest
 from tunetab.formats.quantization.settings import Quantization, QuantizeKwargs
-from tunetab_server.app import create_app
 from tunetab_server.importing.locate import locate
-from tunetab_server.listening import Server
 
 Q8, Q4 = Quantization(quantize="q8_0"), Quantization(quantize="q4_k")
 HUB_ID = "someone/tiny"
 UP = "model.layers.1.mlp.up_proj.weight"
-
-
-@pytest.fixture
-def client(store, folder):
-    server = Server(create_app(store, offered=[locate(folder)]), port=0)
-    with (
-        server.in_background() as url,
-        httpx2.Client(base_url=url, trust_env=False, timeout=60) as client,
-    ):
-        yield client
 
 
 def weight_downloads(hub):
