@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from tunetab.formats.peft import LoraWeights
 from tunetab.training.batches import Item, Update
 from tunetab.training.events import Validated
@@ -33,12 +35,13 @@ class Validator:
     async def validate(self, trainer: Trainer) -> Validated:
         state, (batches, strengths) = self._state, Update.of([self._items])
         measured = await trainer.measure(batches, strengths=strengths)
-        weights = await trainer.result_adapter.read() if state.patience else None
         validated = Validated(step=state.step, loss=measured.loss, metrics=dict(measured.metrics))
+        # The state gets it only after the read, so that its best step and `best` always agree.
+        with_it = replace(state, validations=[*state.validations, validated])
+        if state.patience and with_it.best_step == state.step:
+            self.best = await trainer.result_adapter.read()
         state.validations.append(validated)
         self.stopped_early = state.stopped_early
-        if state.best_step == state.step:
-            self.best = weights
         return validated
 
     def final_warnings(self) -> list[str]:
