@@ -61,7 +61,7 @@ async def prepare_run(
     samples = plan_samples(process.sample, data, chat, config)
     objective = await create_objective(
         process.objective,
-        _longest_of_each_kind(data),
+        check_job(config, data, process),
         tokenizer=chat.tokenizer,
         open_teacher=open_teacher,
         allow_code=allow_code,
@@ -71,15 +71,6 @@ async def prepare_run(
         config, data, process, objective, checkpoints, initial=inputs.initial, resume=resume
     )
     return replace(prepared, samples=samples)
-
-
-def _longest_of_each_kind(data: RunData) -> list[Unit]:
-    longest: dict[type, tuple[int, Unit]] = {}
-    for unit in (item.unit() for item in data.items):
-        positions = max(sample.tokens for sample in unit.samples)
-        if type(unit) not in longest or positions > longest[type(unit)][0]:
-            longest[type(unit)] = positions, unit
-    return [unit for _, unit in longest.values()]
 
 
 async def prepare_from_data(
@@ -92,8 +83,7 @@ async def prepare_from_data(
     initial: LoraWeights | None = None,
     resume: bool = False,
 ) -> PreparedRun:
-    """For data that is tokenised already."""
-    _check_job(config, data, process)
+    """For data that is tokenised already, and has passed `check_job`."""
     peak = objective.default_lr if process.train.lr is None else process.train.lr
     process = with_settings(process, {"train.lr": peak})
     schedule = Schedule(settings=process.train, total_steps=data.total_steps, peak=peak)
@@ -130,14 +120,17 @@ async def prepare_from_data(
     )
 
 
-def _check_job(config: ModelConfig, data: RunData, process: Process) -> None:
+def check_job(config: ModelConfig, data: RunData, process: Process) -> list[Unit]:
+    """Gives the longest unit of each kind, which is all that an objective needs to see."""
     if not data.main:
         raise TunetabError("There are no examples to train on.")
-    longest = 0
-    for item in data.items:
-        for sample in item.unit().samples:
+    of_kind: dict[type, tuple[int, Unit]] = {}
+    for unit in (item.unit() for item in data.items):
+        for sample in unit.samples:
             config.check_token_ids(sample.input_ids)
-            longest = max(longest, sample.tokens)
+            if sample.tokens > of_kind.get(type(unit), (0,))[0]:
+                of_kind[type(unit)] = sample.tokens, unit
+    longest = max(positions for positions, _ in of_kind.values())
     if longest > config.max_positions:
         raise TunetabError(
             f"The longest example needs {longest:,} positions and the model has "
@@ -148,6 +141,7 @@ def _check_job(config: ModelConfig, data: RunData, process: Process) -> None:
             "train.early_stopping_patience needs held-out examples. Set "
             "train.validation_fraction, or a dataset's validation_path."
         )
+    return [unit for _, unit in of_kind.values()]
 
 
 def idle_settings(process: Process, data: RunData) -> Iterator[str]:

@@ -11,7 +11,7 @@ from tunetab.training.job import Process
 from tunetab.training.objectives.builtin import SupervisedFineTuning
 from tunetab.training.optimizer import AdamW
 from tunetab.training.packing import Sample
-from tunetab.training.preparation import prepare_from_data
+from tunetab.training.preparation import check_job, prepare_from_data
 from tunetab.training.run import TrainingRun
 from tunetab.training.run_data import RunData
 from tunetab.training.sections import NetworkSettings, OptimizerSettings, TrainSettings
@@ -65,6 +65,7 @@ async def train_sft(
         ),
     )
     data = RunData(settings=process.train, main=[Item.of(sample) for sample in samples])
+    check_job(model.config, data, process)
     objective = SupervisedFineTuning()
     prepared = await prepare_from_data(model.config, data, process, objective, initial=initial)
     run = await TrainingRun.create(model, prepared)
