@@ -9,7 +9,6 @@ from huggingface_hub import CommitOperationAdd, HfApi, errors, get_token
 
 from tunetab.errors import TunetabError
 from tunetab.export.checksums import CHECKSUMS_FILE, listed_names
-from tunetab.formats.peft import CONFIG_FILE, WEIGHTS_FILE
 from tunetab_server.importing.locate import is_hub_id
 
 _SIGN_IN = "Sign in with `hf auth login`, using a token that may write."
@@ -63,11 +62,9 @@ def push_files(paths: Sequence[Path], repo_id: str, *, private: bool = True) -> 
 
 
 def push_to_hub(folder: Path, repo_id: str, *, private: bool = True) -> str:
-    """Uploads an export or an adapter, and nothing else that lies in its folder."""
-    listing = folder / CHECKSUMS_FILE
-    names = [CONFIG_FILE, WEIGHTS_FILE]
-    if listing.exists():
-        names = [*listed_names(listing.read_text(encoding="utf-8")), CHECKSUMS_FILE]
+    """Uploads what the folder's list of checksums names, and nothing else that lies in it."""
+    listing = (folder / CHECKSUMS_FILE).read_text(encoding="utf-8")
+    names = [*listed_names(listing), CHECKSUMS_FILE]
     present = {path.name for path in folder.glob("*") if path.is_file()}
     for name in names:
         if name not in present:

@@ -4,10 +4,12 @@ import pytest
 
 from mock_hub import TOKEN
 from tunetab.errors import TunetabError
+from tunetab.export.checksums import checksum_list
 from tunetab_server.hub_upload import push_to_hub
 
 REPO = "someone/orders"
-ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"weights"}
+PEFT = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"weights"}
+ADAPTER = PEFT | {"SHA256SUMS": checksum_list(dict.fromkeys(PEFT, "0" * 64))}
 
 
 @pytest.fixture
