@@ -22,7 +22,7 @@ async def session_through_indexed_db(device, source, ids):
     from tunetab.tab.browser import BrowserHost
     from tunetab.tab.sessions import SessionStore
 
-    host, before = BrowserHost("", None, openStorage, None), device.allocated_bytes
+    host, before = BrowserHost("", None, openStorage, None, None), device.allocated_bytes
     saver = await GeneratorPool(device).open(source)
     await saver.advance(ids[:-1])
     await saver.save_session((await SessionStore.open(host))["talk"])

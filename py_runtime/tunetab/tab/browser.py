@@ -174,7 +174,7 @@ class BrowserHost(Connection):
     """Its functions are from worker.js, storage.js, replay.js and scratch.js in web/."""
 
     def __init__(
-        self, root_url: str, post: Any, open_storage: Any, replay: Any, open_scratch: Any = None
+        self, root_url: str, post: Any, open_storage: Any, replay: Any, open_scratch: Any
     ) -> None:
         super().__init__(root_url, cache="no-store", mode="same-origin")
         # Sites under one origin share its storage and locks, and each keeps to its own names.
