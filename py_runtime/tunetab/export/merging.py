@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunetab.errors import TunetabError
-from tunetab.formats.arrays import Floats
+from tunetab.formats.arrays import Bytes, Floats
 from tunetab.formats.gguf_layout import take_column_blocks
 from tunetab.formats.manifest import ModelSource, TensorEntry, packed_size
 from tunetab.formats.peft import LoraWeights
@@ -34,11 +34,11 @@ def row_span(entry: TensorEntry, places: Places) -> tuple[int, int]:
     return entry.offset + first * row_bytes, (end - first) * row_bytes
 
 
-def pick_rows(span: bytes, places: Places) -> NDArray[np.uint8]:
+def pick_rows(span: bytes, places: Places) -> Bytes:
     """Out of the bytes that `row_span` names."""
     within = places - places.min()
-    rows = np.frombuffer(span, np.uint8).reshape(within.max() + 1, -1)
-    return rows.take(within, axis=0)
+    rows: Bytes = np.frombuffer(span, np.uint8).reshape(within.max() + 1, -1)[within]
+    return rows
 
 
 class MergedWeights:
