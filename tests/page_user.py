@@ -7,18 +7,7 @@ from urllib.parse import urlencode, urlsplit
 from playwright.sync_api import expect
 
 from axe import serious_violations
-
-# What a tiny model learns in a few steps: to answer "the door" under the system prompt "yes".
-ROWS = [
-    {
-        "messages": [
-            {"role": "system", "content": "yes"},
-            {"role": "user", "content": word},
-            {"role": "assistant", "content": "the door"},
-        ]
-    }
-    for word in ["cat", "dog", "mat", "rain", "one", "two", "three"]
-]
+from page_rows import ROWS
 
 # All that the page may ask of its server. None has room for anything of the user's.
 _FETCHED = re.compile(

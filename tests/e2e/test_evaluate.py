@@ -5,7 +5,7 @@ import json
 import openpyxl
 from playwright.sync_api import expect
 
-from page_user import ROWS
+from page_rows import ROWS
 
 MARKUP = "=1+1<b>x</b>"
 

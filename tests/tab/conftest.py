@@ -11,7 +11,7 @@ import msgspec
 import pytest
 from starlette.testclient import TestClient
 
-from page_user import ROWS
+from page_rows import ROWS
 from tiny_models import save_tiny_model
 from tiny_tokenizer import save_tiny_tokenizer
 from tunetab.tab import commands, events, run_messages
