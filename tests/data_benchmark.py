@@ -23,7 +23,8 @@ from huggingface_hub import hf_hub_download
 from playwright.sync_api import expect, sync_playwright
 
 from browsers import CONFIG
-from page_user import ROWS, User
+from page_rows import ROWS
+from page_user import User
 from tiny_models import save_tiny_model
 from tiny_runs import write_files
 from tokenizer_families import family_files, published_template
@@ -32,7 +33,7 @@ from tunetab.training.sections import DEFAULT_MODEL
 PROSE = re.compile(r"(?:[^\W\d_]+,? ){5}")
 MOST_LINES = 600_000
 PATIENCE_MS = 1_800_000
-# Notes the time of each change of the progress bar, and of the report's coming last.
+# Notes the time of each change of the progress bar, and last of the plan's coming with its split.
 WATCH = """() => {
     const times = [performance.now()];
     const watch = (id, note) => new MutationObserver(note).observe(document.getElementById(id), {
@@ -40,7 +41,10 @@ WATCH = """() => {
     });
     watch("data-progress", () => times.push(performance.now()));
     window.reported = new Promise((resolve) => {
-        watch("report-figures", () => resolve([...times, performance.now()]));
+        watch("plan-facts", () => {
+            const facts = document.getElementById("plan-facts").textContent;
+            if (facts.includes("Held out")) resolve([...times, performance.now()]);
+        });
     });
 }"""
 

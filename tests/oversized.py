@@ -22,6 +22,7 @@ from tunetab.models.config import read_config
 from tunetab.models.lora import initial_lora
 from tunetab.text.columns import Columns
 from tunetab.text.rows import Rows
+from tunetab.text.steps import at_once
 from tunetab.text.template import ChatTemplate
 from tunetab.text.tokenizer import Tokenizer
 from tunetab.training.job import read_job
@@ -49,7 +50,8 @@ def _job(text):
 def _data(name, *parts):
     """Each part is some bytes, and how many MiB they are repeated to fill, or 0 for once."""
     data = b"".join(part * max(1, (mib << 20) // len(part)) for part, mib in parts)
-    return list(Rows(data, Columns(), name=name).read())
+    rows = Rows(data, Columns(), name=name)
+    return list(rows.read(at_once(rows.find())))
 
 
 def _inflating_backup(declared):

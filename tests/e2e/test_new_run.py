@@ -15,6 +15,13 @@ DROP = """files => {
     dispatchEvent(new DragEvent("drop", { dataTransfer, cancelable: true }));
 }"""
 
+STALL_ONE_READ = """() => {
+    const { arrayBuffer } = Blob.prototype;
+    Blob.prototype.arrayBuffer = () => {
+        Object.assign(Blob.prototype, { arrayBuffer });
+        return new Promise(() => {});
+    };
+}"""
 TRY_TO_LEAVE = 'dispatchEvent(new Event("beforeunload", { cancelable: true }))'
 
 
@@ -39,7 +46,11 @@ def test_a_software_gpu_is_named_and_an_example_gets_a_short_run(user, view):
     expect(user.setting("Steps")).to_have_attribute("placeholder", "135")
 
 
-def test_a_malformed_file_is_refused_by_line(user, view):
+def test_a_stalled_file_is_cancelled_and_a_malformed_one_refused_by_line(user, view):
+    user.page.evaluate(STALL_ONE_READ)
+    user.choose([ROW])
+    view.locator("#upload-progress").get_by_role("button", name="Cancel").click()
+    expect(view.locator("#upload-progress")).to_be_hidden()
     user.choose('{"prompt": "hello", "completion": "there"}\n{"prompt": oops}\n', "bad.jsonl")
     expect(view.locator("#data-notice")).to_contain_text("bad.jsonl, line 2")
     expect(user.button("Train")).to_be_disabled()

@@ -21,6 +21,7 @@ from tunetab.models.model import Model
 from tunetab.models.weight_plan import plan_weights
 from tunetab.text.chat import NO_LOSS
 from tunetab.text.example import Example
+from tunetab.text.steps import at_once
 from tunetab.text.validation import split_validation
 from tunetab.training.batches import Batches, Item
 from tunetab.training.packing import Pair, Sample, pack
@@ -153,9 +154,9 @@ def test_a_split_loses_nothing_and_validates_on_nothing_that_is_trained(
             examples.append(Example(line, ids, labels, answers=tuple(range(first, count))))
     if len({row[0] for row in rows}) == 1:  # they may all go on from one of them
         with suppress(TunetabError):
-            assert all(split_validation(examples, fraction=fraction, seed=seed))
+            assert all(at_once(split_validation(examples, fraction=fraction, seed=seed)))
         return
-    training, held = split_validation(examples, fraction=fraction, seed=seed)
+    training, held = at_once(split_validation(examples, fraction=fraction, seed=seed))
     assert training
     assert held
     assert sorted(map(id, training + held)) == sorted(map(id, examples))

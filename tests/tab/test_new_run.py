@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tunetab.formats.quantization.settings import Quantization
 from tunetab.formats.settings import with_settings
 from tunetab.tab import estimate
-from tunetab.tab.commands import ChooseFile
+from tunetab.tab.commands import Cancel, ChooseFile
 from tunetab.tab.new_run import messages, review
 from tunetab.tab.new_run.messages import Slot
 from tunetab.tab.new_run.sources import sort_uploads
@@ -45,6 +45,26 @@ def job_file(settings):
 def test_chosen_files_become_datasets(paths, expected):
     sources = sort_uploads(dict.fromkeys(paths, b""))
     assert [(x.training.path, x.validation and x.validation.path) for x in sources] == expected
+
+
+@pytest.mark.parametrize(
+    "label", ["Opening a.csv", "Checking the lines of a.csv", "Checking the held-out rows"]
+)
+def test_the_check_of_the_data_can_be_cancelled_at_any_stage(in_browser, monkeypatch, label):
+    monkeypatch.setattr("tunetab.text.steps._SECONDS_BETWEEN_PAUSES", -1)
+
+    @in_browser
+    async def story(browser):
+        tab = await browser.open()
+        await tab.prepare(duration=1)
+        tab.send(ChooseFile("a.csv"), table(100))
+        await tab.until(lambda: tab.waits.get("data") == label)
+        await tab.settle(Cancel("data"))
+        assert "cancelled" in tab.notices["data"]
+        assert (tab.data.report, tab.plan.size, tab.plan.obstacle) == (None, None, None)
+        await tab.train()
+        await tab.reach("finished")
+        assert (tab.notices["data"], tab.plan.size.held_out) == (None, 4)
 
 
 def test_the_page_holds_rows_out_by_itself_and_shows_their_answers(in_browser):

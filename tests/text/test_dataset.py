@@ -378,7 +378,7 @@ def test_progress_rises_to_the_row_count_and_the_report_keeps_every_note(bare_ch
 
 
 def test_reading_in_steps_gives_the_same_and_can_be_cancelled(bare_chat, monkeypatch):
-    monkeypatch.setattr("tunetab.text.dataset._SECONDS_BETWEEN_PAUSES", -1)
+    monkeypatch.setattr("tunetab.text.steps._SECONDS_BETWEEN_PAUSES", -1)
     data, done = jsonl([sized(2, 2)] * 500), []
 
     def read(on_progress=None):

@@ -14,6 +14,7 @@ from tunetab.errors import TunetabError
 from tunetab.text import limits
 from tunetab.text.dataset import read_dataset
 from tunetab.text.files import read_records
+from tunetab.text.steps import at_once
 from tunetab.text.strict_json import parse_cell
 from tunetab.text.survey import survey_columns
 
@@ -80,7 +81,7 @@ def test_what_python_prints_in_a_cell_is_read_back(value):
 
 def read_or_refuse(chat, data, name):
     with suppress(TunetabError):
-        survey_columns(data, name=name)
+        at_once(survey_columns(data, name=name))
     try:
         report = read_dataset(data, chat, max_length=64, name=name).report
     except TunetabError as error:

@@ -23,6 +23,7 @@ from tunetab.errors import OutOfMemoryError, TunetabError
 from tunetab.formats.checkpoint import Checkpoint
 from tunetab.formats.peft import write_peft
 from tunetab.text.dataset import read_dataset
+from tunetab.text.steps import at_once
 from tunetab.text.validation import split_validation
 from tunetab.training import pace
 from tunetab.training.events import Finished, Saved, Started, Stepped, Validated, Warned
@@ -268,7 +269,7 @@ async def test_validation_loss_is_that_of_peft_on_rows_never_trained(tiny, tmp_p
     store = MemoryStore()
     settings = {"train.validation_fraction": 0.3, "train.epochs": 1, "save.save_every": 2}
     outcome = await train(tiny, settings, store)
-    training, held = split_validation(dataset_of(tiny).examples, fraction=0.3, seed=0)
+    training, held = at_once(split_validation(dataset_of(tiny).examples, fraction=0.3, seed=0))
     assert sum(s.tokens for s in outcome.of(Stepped)) == sum(len(e.labels) - 1 for e in training)
     assert [event.step for event in outcome.of(Validated)] == [0, 2, 3]
     adapter = write_files(tmp_path, write_peft(outcome.weights, base_model=""))

@@ -4,7 +4,7 @@ import { byId, showText } from "./elements.js";
 import { size } from "./format.js";
 
 export function connect(tab) {
-  tab.on("progress", ({ area, label, done, total, in_bytes, cancellable }) => {
+  tab.on("progress", ({ area, label, done, total, in_bytes, cancellable, onCancel }) => {
     const box = byId(`${area}-progress`);
     box.hidden = false;
     box.querySelector(".progress-label").textContent = label;
@@ -15,7 +15,7 @@ export function connect(tab) {
     else bar.removeAttribute("value");
     const cancel = box.querySelector("button");
     cancel.hidden = !cancellable;
-    cancel.onclick = () => tab.send("cancel", { area });
+    cancel.onclick = onCancel ?? (() => tab.send("cancel", { area }));
   });
 
   tab.on("idle", ({ area }) => {

@@ -13,6 +13,7 @@ from tunetab.text.dataset import Dataset, read_dataset_in_steps
 from tunetab.text.example import Example
 from tunetab.text.report import list_notes
 from tunetab.text.rows import Data
+from tunetab.text.steps import at_once
 from tunetab.text.validation import without_overlap
 from tunetab.training.inputs import RunInputs
 from tunetab.training.job import Process
@@ -72,7 +73,7 @@ async def choose_rows(
 def _unseen(name: str, dataset: Dataset, trained: Sequence[Example]) -> Chosen:
     """Rows that the run was trained on would flatter the adapter."""
     try:
-        examples, seen = without_overlap(dataset.examples, trained)
+        examples, seen = at_once(without_overlap(dataset.examples, trained))
     except TunetabError as error:
         raise TunetabError(
             f"The run was trained on every row of {name}. Choose another file, or evaluate the "

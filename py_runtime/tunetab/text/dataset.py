@@ -1,8 +1,6 @@
 """Turns a data file, or a folder of them, into training examples, and accounts for every row."""
 
-import asyncio
 import hashlib
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +9,7 @@ from typing import TypedDict, Unpack
 import msgspec
 
 from tunetab.errors import TunetabError
+from tunetab.progress import OnProgress, unreported
 from tunetab.text.chat import ChatFormat
 from tunetab.text.columns import Columns
 from tunetab.text.conversations import Conversation
@@ -19,6 +18,7 @@ from tunetab.text.example import Example, count_supervised
 from tunetab.text.labelling import label_row, without_system_prompt
 from tunetab.text.report import DataReport, RowNote, bin_lengths, count_of, list_notes
 from tunetab.text.rows import Data, Place, Rows
+from tunetab.text.steps import Steps, at_once, with_pauses
 
 __all__ = [
     "Columns",
@@ -32,7 +32,6 @@ __all__ = [
 ]
 
 _ROWS_BETWEEN_PROGRESS = 200
-_SECONDS_BETWEEN_PAUSES = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,23 +58,22 @@ def read_dataset(
 
     Refuses malformed data, or data with no usable row.
     """
-    reading = _Reading(data, chat, max_length, **options)
-    for _ in reading.steps():
-        pass
-    return reading.finish()
+    return at_once(_Reading(data, chat, max_length, **options).steps())
 
 
 async def read_dataset_in_steps(
-    data: Data, chat: ChatFormat, *, max_length: int, **options: Unpack[ReadOptions]
+    data: Data,
+    chat: ChatFormat,
+    *,
+    max_length: int,
+    on_lines: OnProgress = unreported,
+    **options: Unpack[ReadOptions],
 ) -> Dataset:
-    """`read_dataset`, with pauses in which other tasks run and this one can be cancelled."""
-    reading = _Reading(data, chat, max_length, **options)
-    paused = time.monotonic()
-    for _ in reading.steps():
-        if time.monotonic() - paused > _SECONDS_BETWEEN_PAUSES:
-            await asyncio.sleep(0)
-            paused = time.monotonic()
-    return reading.finish()
+    """`read_dataset`, with pauses in which other tasks run and this one can be cancelled.
+
+    `on_lines` follows the counting of the rows, which comes before `on_progress` has a total.
+    """
+    return await with_pauses(_Reading(data, chat, max_length, **options).steps(), on_lines)
 
 
 class _Reading:
@@ -101,17 +99,19 @@ class _Reading:
         self._split: list[RowNote] = []
         self._warnings: list[RowNote] = []
         self._system_prompts = Counter[str | None]()
-        self._documents = 0
+        self._documents = self._pairs = self._tokens = self._supervised_tokens = 0
+        self._lengths: list[int] = []  # of each example's longer side
         self._distinct: set[bytes] = set()
         self._digest = hashlib.sha256(chat.fingerprint.encode())
 
-    def steps(self) -> Iterator[None]:
+    def steps(self) -> Steps[Dataset]:
         """Every row is read before any is tokenised, so that a refusal comes early."""
         rows = self._rows
-        for read in rows.read():
+        found = yield from rows.find()
+        for read in rows.read(found):
             if read % _ROWS_BETWEEN_PROGRESS == 1:
                 self._show_progress(read, 0)
-            yield
+            yield None
         for done, (place, content) in enumerate(rows.usable, len(rows.dropped)):
             if done % _ROWS_BETWEEN_PROGRESS == 0:
                 self._show_progress(rows.count, done)
@@ -119,8 +119,9 @@ class _Reading:
                 self._add(place, content)
             except TunetabError as error:
                 self._dropped.append(place.note(error))
-            yield
+            yield None
         self._show_progress(rows.count, rows.count)
+        return self._finish()
 
     def _show_progress(self, read: int, tokenised: int) -> None:
         if self._on_progress:  # reading a row is about a tenth of its work
@@ -132,10 +133,12 @@ class _Reading:
         if place.is_document:
             lines = starting_lines(sequences, self._chat, first_line=place.line)
         source = None if isinstance(content, str) else content
-        self._examples += (
-            Example(line, x.input_ids, x.labels, place.file, place.row, rejected, source, x.answers)
-            for line, x in zip(lines, sequences, strict=True)
-        )
+        for line, x in zip(lines, sequences, strict=True):
+            self._keep(
+                Example(
+                    line, x.input_ids, x.labels, place.file, place.row, rejected, source, x.answers
+                )
+            )
         self._warnings += map(place.note, _surprises(content, self._chat))
         if source:
             opening = source.messages[0]
@@ -148,7 +151,16 @@ class _Reading:
         self._digest.update(identity)
         self._distinct.add(hashlib.sha256(identity).digest())
 
-    def finish(self) -> Dataset:
+    def _keep(self, example: Example) -> None:
+        sides = example.sequences
+        lengths = [len(side.labels) for side in sides]
+        self._examples.append(example)
+        self._lengths.append(max(lengths))
+        self._pairs += len(sides) - 1
+        self._tokens += sum(lengths)
+        self._supervised_tokens += sum(map(count_supervised, sides))
+
+    def _finish(self) -> Dataset:
         self._dropped.sort(key=lambda note: (note.file, note.line))
         if not self._examples:
             raise TunetabError(
@@ -167,9 +179,7 @@ class _Reading:
         return next((text for text, n in counts.most_common(1) if 2 * n > counts.total()), None)
 
     def _report(self) -> DataReport:
-        rows, examples = self._rows, self._examples
-        sides = [side for example in examples for side in example.sequences]
-        lengths = [max(len(side.labels) for side in example.sequences) for example in examples]
+        rows, lengths = self._rows, self._lengths
         documents = count_of(self._documents, "row")
         raw = f"Raw text, with loss on every token and no chat template: {documents}."
         return DataReport(
@@ -180,10 +190,10 @@ class _Reading:
             dropped=self._dropped,
             warnings=self._warnings,
             duplicates=rows.count - len(self._dropped) - len(self._distinct),
-            examples=len(examples),
-            pairs=len(sides) - len(examples),
-            tokens=sum(len(side.labels) for side in sides),
-            supervised_tokens=sum(map(count_supervised, sides)),
+            examples=len(self._examples),
+            pairs=self._pairs,
+            tokens=self._tokens,
+            supervised_tokens=self._supervised_tokens,
             longest=max(lengths),
             lengths=bin_lengths(lengths),
             reading_notes=[*rows.notes, raw] if self._documents else rows.notes,

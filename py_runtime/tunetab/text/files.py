@@ -1,7 +1,7 @@
 """Tells which format a data file has, and reads it as records."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import PurePosixPath
 
 from tunetab.errors import TunetabError
@@ -56,6 +56,14 @@ def read_records(
         return read_table(bare, mapped, name=name, any_header=any_header)
     body = text.lstrip("\n")
     return [Record(1 + len(text) - len(body), body.rstrip(), "document")], []
+
+
+def progress_in_lines(files: Mapping[str, bytes]) -> Callable[[str, int], tuple[int, int]]:
+    """From a file and a line in it to the lines done and all lines, with the files in order."""
+    before, total = {}, 0
+    for name, data in sorted(files.items()):
+        before[name], total = total, total + data.count(b"\n") + 1
+    return lambda name, line: (min(before[name] + line - 1, total), total)
 
 
 def _without_fence(text: str) -> str:

@@ -9,11 +9,12 @@ from tunetab.errors import TunetabError
 from tunetab.text.columns import MAPPING_ADVICE, Columns, assign_columns
 from tunetab.text.conversations import Conversation, read_conversation
 from tunetab.text.fields import MalformedError, list_keys, read_fields, read_json_text, read_text
-from tunetab.text.files import read_records
+from tunetab.text.files import progress_in_lines, read_records
 from tunetab.text.limits import check_row_count, check_size
 from tunetab.text.pairs import read_pair
 from tunetab.text.records import Record
 from tunetab.text.report import RowNote, count_of, list_notes
+from tunetab.text.steps import Steps
 from tunetab.text.strict_json import spelt_out
 
 Data = bytes | Mapping[str, bytes]  # one file, or a folder's files by name
@@ -57,21 +58,26 @@ class Rows:
         self._files = data if isinstance(data, Mapping) else {"": data}
         check_size(sum(map(len, self._files.values())), name=name)
 
-    def read(self) -> Iterator[int]:
-        """Yields after each piece of work how many rows are read: none until all are counted."""
+    def find(self) -> Steps[list[tuple[Place, Record]]]:
+        """Counts the rows. Its progress is in lines."""
         found: list[tuple[Place, Record]] = []
+        progress = progress_in_lines(self._files)
         for file, content in sorted(self._files.items()):
             parsed, notes = read_records(content, self._mapped, name=file or self._name)
             records = []
             for record in parsed:
                 records.append(record)
                 check_row_count(len(found) + len(records), name=self._name)
-                yield 0
+                yield progress(file, record.line)
             self.notes += notes if records else [f"{file} has no rows."]
             found += _with_places(records, file)
         self.count = len(found)
         if not found:
             raise TunetabError(f"{self._name} has no rows.")
+        return found
+
+    def read(self, found: list[tuple[Place, Record]]) -> Iterator[int]:
+        """Yields after each row how many are read."""
         found.reverse()  # so that each record is freed once it is read
         while found:
             self._add(*found.pop())

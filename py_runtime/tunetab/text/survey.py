@@ -7,9 +7,10 @@ from typing import NamedTuple
 from tunetab.errors import TunetabError
 from tunetab.text.columns import Columns, assign_columns, likely_parts
 from tunetab.text.fields import MalformedError
-from tunetab.text.files import read_records
+from tunetab.text.files import progress_in_lines, read_records
 from tunetab.text.limits import MOST_ROWS, check_size
 from tunetab.text.rows import Data, read_row_fields
+from tunetab.text.steps import Steps
 from tunetab.text.tools import as_json
 
 _SAMPLE_LENGTH = 120
@@ -26,16 +27,18 @@ class Survey(NamedTuple):
     is_clear: bool  # False: the columns need mapping, and their parts are only suggestions
 
 
-def survey_columns(data: Data, *, name: str, columns: Columns | None = None) -> Survey:
+def survey_columns(data: Data, *, name: str, columns: Columns | None = None) -> Steps[Survey]:
     """Needs no model. Raises TunetabError only for a file that no mapping would make readable."""
     mapped = (columns or Columns()).mapped()
     samples: dict[str, str] = {}
     shapes: dict[tuple[str, ...], None] = {}
     files = data if isinstance(data, Mapping) else {name: data}
     check_size(sum(map(len, files.values())), name=name)
+    progress = progress_in_lines(files)
     for file, content in sorted(files.items()):
         records, _ = read_records(content, mapped, name=file, any_header=True)
         for record in islice(records, MOST_ROWS):
+            yield progress(file, record.line)
             try:
                 fields = read_row_fields(record.value)
             except MalformedError:  # a document, or a row that `read_dataset` will name

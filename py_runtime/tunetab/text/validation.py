@@ -1,6 +1,7 @@
 """Keeps what a model is validated on apart from what it is trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -8,20 +9,26 @@ from tunetab.errors import TunetabError
 from tunetab.text.example import Example, answer_ends
 from tunetab.text.report import RowNote
 from tunetab.text.rows import Place
+from tunetab.text.steps import Steps
 
 _SPLIT_STREAM = 1  # apart from the other random streams under a run's seed
+_SPLIT_PASSES = 4  # over the examples
 
 _Ids = tuple[int, ...]
 
 
 def split_validation(
     examples: Sequence[Example], *, fraction: float, seed: int
-) -> tuple[list[Example], list[Example]]:
+) -> Steps[tuple[list[Example], list[Example]]]:
     """(training, validation), each in file order. No validation example is trained on."""
     if fraction == 0:
         return list(examples), []
-    lessons = list(map(_through_each_answer, examples))
-    groups = _related_groups(examples, lessons)
+    progress = ((step // _SPLIT_PASSES, len(examples)) for step in count())
+    lessons = []
+    for example in examples:
+        lessons.append(_through_each_answer(example))
+        yield next(progress)
+    groups = yield from _related_groups(examples, lessons, progress)
     # Only RandomState's stream is frozen across numpy versions, and a resume may cross them.
     order = np.random.RandomState((seed, _SPLIT_STREAM)).permutation(len(groups))
     shuffled = [groups[index] for index in order]
@@ -34,7 +41,11 @@ def split_validation(
         held.update(smallest)
 
     # Rows that only open alike are not related, but their first turns may be examples.
-    trained = {ids for index, each in enumerate(lessons) if index not in held for ids in each}
+    trained = set[_Ids]()
+    for index, each in enumerate(lessons):
+        if index not in held:
+            trained.update(each)
+        yield next(progress)
     held = {index for index in held if trained.isdisjoint(_whole(examples[index]))}
     if not held:
         raise TunetabError(
@@ -49,9 +60,12 @@ def split_validation(
 
 def without_overlap(
     validation: Sequence[Example], training: Sequence[Example]
-) -> tuple[list[Example], list[RowNote]]:
+) -> Steps[tuple[list[Example], list[RowNote]]]:
     """For a separate file: its examples that are not trained on, and a note on each other row."""
-    trained = {ids for example in training for ids in _through_each_answer(example)}
+    trained = set[_Ids]()
+    for done, example in enumerate(training):
+        trained.update(_through_each_answer(example))
+        yield done, len(training)
     kept, notes = [], dict[RowNote, None]()
     for example in validation:
         if trained.isdisjoint(_whole(example)):
@@ -79,7 +93,9 @@ def _through_each_answer(example: Example) -> list[_Ids]:
     return lessons
 
 
-def _related_groups(examples: Sequence[Example], lessons: list[list[_Ids]]) -> list[list[int]]:
+def _related_groups(
+    examples: Sequence[Example], lessons: list[list[_Ids]], progress: Iterator[tuple[int, int]]
+) -> Steps[list[list[int]]]:
     """The examples of a row, with those of every row that repeats it or goes on from it."""
     parents = list(range(len(examples)))
 
@@ -90,11 +106,15 @@ def _related_groups(examples: Sequence[Example], lessons: list[list[_Ids]]) -> l
         return index
 
     last_of_row = {(x.file, x.line, x.row): index for index, x in enumerate(examples)}
-    row_ending = {ids: index for index in last_of_row.values() for ids in _whole(examples[index])}
+    row_ending: dict[_Ids, int] = {}
+    for index in last_of_row.values():
+        row_ending |= dict.fromkeys(_whole(examples[index]), index)
+        yield next(progress)
     for index, example in enumerate(examples):
         related = [row for ids in lessons[index] if (row := row_ending.get(ids)) is not None]
         for other in [last_of_row[example.file, example.line, example.row], *related]:
             parents[root(index)] = root(other)
+        yield next(progress)
     groups: dict[int, list[int]] = {}
     for index in range(len(examples)):
         groups.setdefault(root(index), []).append(index)

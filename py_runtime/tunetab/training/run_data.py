@@ -15,6 +15,7 @@ from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import Dataset, Example, read_dataset_in_steps, without_system_prompt
 from tunetab.text.report import list_notes
 from tunetab.text.rows import Data
+from tunetab.text.steps import Steps, with_pauses
 from tunetab.text.validation import split_validation, without_overlap
 from tunetab.training.batches import Batches, Item, count_steps
 from tunetab.training.inputs import RunInputs, data_paths
@@ -128,15 +129,16 @@ async def _read_all(inputs: RunInputs, reader: "_Reader") -> RunData:
             separate[label] = reader.examples[label]
     reader.forget_unused()
 
-    kept, held_out = split_validation(
-        main, fraction=settings.validation_fraction, seed=settings.seed
+    splitting = partial(reader.on_progress, "the held-out rows")
+    kept, held_out = await with_pauses(
+        split_validation(main, fraction=settings.validation_fraction, seed=settings.seed), splitting
     )
     if replay and held_out:
-        held_out, _ = without_overlap(held_out, replay)
+        held_out, _ = await with_pauses(without_overlap(held_out, replay), splitting)
         held = set(map(id, held_out))
         kept = [example for example in main if id(example) not in held]
     for label, examples in separate.items():
-        unseen, notes = without_overlap(examples, kept + replay)
+        unseen, notes = await with_pauses(without_overlap(examples, kept + replay), splitting)
         held_out += unseen
         reader.warnings += [f"In {label}:\n{list_notes(notes)}"] if notes else []
     return RunData(
@@ -169,7 +171,7 @@ class _Reader:
     ) -> None:
         self._inputs, self._chat, self._cache = inputs, chat, cache
         self._max_length = inputs.process.train.max_length
-        self._on_progress = on_progress or unreported
+        self.on_progress = on_progress or unreported
         self._used: set[Hashable] = set()
         self._items: dict[int, Item] = {}  # by the example's identity
         self.datasets: dict[str, Dataset] = {}
@@ -190,7 +192,7 @@ class _Reader:
                     f"datasets[{index}].caption_dropout_rate has no effect: no row of {path} has "
                     "a system prompt to drop."
                 )
-        items = [_item(*both, settings) for both in zip(examples, twins, strict=True)]
+        items = await with_pauses(_make_items(examples, twins, settings))
         if len(process.datasets) > 1 or settings.validation_path:
             examples = [replace(e, file=f"{label}/{e.file}".rstrip("/")) for e in examples]
         self._items.update(zip(map(id, examples), items, strict=True))
@@ -217,7 +219,8 @@ class _Reader:
                 name=name,
                 columns=settings.columns,
                 default_system=settings.default_caption,
-                on_progress=partial(self._on_progress, name),
+                on_lines=partial(self.on_progress, f"the lines of {name}"),
+                on_progress=partial(self.on_progress, name),
             )
             reading = self._cache[key] = _Reading(dataset)
         return reading
@@ -230,10 +233,20 @@ class _Reader:
                     without_system_prompt(example, self._chat, max_length=self._max_length)
                 )
                 if done % _TWINS_BETWEEN_PAUSES == 0:
-                    self._on_progress(f"{path} without system prompts", done, len(examples))
+                    self.on_progress(f"{path} without system prompts", done, len(examples))
                     await asyncio.sleep(0)
             reading.twins = twins
         return reading.twins
+
+
+def _make_items(
+    examples: list[Example], twins: list[Example], settings: DatasetSettings
+) -> Steps[list[Item]]:
+    items = []
+    for example, twin in zip(examples, twins, strict=True):
+        items.append(_item(example, twin, settings))
+        yield None
+    return items
 
 
 def _item(example: Example, twin: Example, settings: DatasetSettings) -> Item:

@@ -16,6 +16,7 @@ from tunetab.tab.new_run.sources import DataFile
 from tunetab.text.chat import ChatFormat
 from tunetab.text.columns import Columns
 from tunetab.text.dataset import Dataset
+from tunetab.text.steps import with_pauses
 from tunetab.text.survey import Survey, survey_columns
 from tunetab.training.inputs import RunInputs
 from tunetab.training.job import Job, Process
@@ -75,6 +76,7 @@ class DataCheck:
         process = self._draft.read()[0]
         if (key := self._key_of(process, chat)) == self._key:
             return
+        self._key = None  # which tells the check under way that it is only being replaced
         await self._area.cancel()
         if chat is not self.chat:
             self.datasets = {}
@@ -89,6 +91,11 @@ class DataCheck:
                 self._draft.examples, self._draft.pairs, self.cache = 0, False, {}
             elif self.chat and not self._draft.sources.missing:
                 await self._read(process, [file for _, file in files], self.chat)
+        except asyncio.CancelledError:
+            if self._key is not None:
+                self.datasets = {}
+                self._area.notify("info", "The check was cancelled. Train checks the data again.")
+            raise
         except TunetabError as error:
             if self._draft.holds_out_unasked:  # which must never be what stands in the way
                 self._draft.can_hold_out = False
@@ -101,10 +108,10 @@ class DataCheck:
         self._surveys = {key: self._surveys[key] for key in wanted if key in self._surveys}
         for file, columns in wanted:
             if file.data is not None and (file, columns) not in self._surveys:
-                self._area.begin(f"Opening {file.name}")
+                show = self._area.begin(f"Opening {file.name}")
                 await asyncio.sleep(0)
                 survey = survey_columns(file.data, name=file.name, columns=columns)
-                self._surveys[file, columns] = survey
+                self._surveys[file, columns] = await with_pauses(survey, show)
 
     async def _read(self, process: Process, files: list[DataFile], chat: ChatFormat) -> None:
         # The starting adapter has no bearing on the data.

@@ -5,20 +5,24 @@ import { byId } from "../../elements.js";
 
 let form; // the "form" event
 
-/** `chosen` are [path, File]. `into` is as in ChooseFiles. */
-async function upload(tab, chosen, into) {
+/** `chosen` are [path, File]. Resolves to their list and their bytes, as ChooseFiles takes them. */
+async function read(chosen) {
   // Of a folder's other files, which may be huge, Python only needs the names.
   const isRead = (path) => !path.includes("/") || form.suffixes.some((x) => path.toLowerCase().endsWith(x));
   const parts = chosen.map(([path, file]) => (isRead(path) ? file : new Blob()));
   const files = chosen.map(([path], index) => ({ path, size: parts[index].size }));
   const all = new Blob(parts);
-  tab.send("choose_files", { files, into }, all.size > form.most_bytes ? undefined : await all.arrayBuffer());
+  return { files, bytes: all.size > form.most_bytes ? undefined : await all.arrayBuffer() };
 }
 
-async function reading(tab, work) {
-  tab.dispatch({ type: "progress", area: "upload", label: "Reading your files" });
+/** `chosen` is as for `read`, or a promise of that. `into` is as in ChooseFiles. */
+async function upload(tab, chosen, into) {
+  const cancelled = new Promise((onCancel) => {
+    tab.dispatch({ type: "progress", area: "upload", label: "Reading your files", cancellable: true, onCancel });
+  });
   try {
-    await work();
+    const outcome = await Promise.race([Promise.resolve(chosen).then(read), cancelled.then(() => null)]);
+    if (outcome) tab.send("choose_files", { files: outcome.files, into }, outcome.bytes);
   } catch (error) {
     const message = `The browser could not read that: ${error.message} Choose it again.`;
     tab.dispatch({ type: "notice", area: "upload", level: "error", message });
@@ -30,7 +34,7 @@ async function reading(tab, work) {
 export async function pickData(tab, into, properties = {}) {
   const files = await pickFiles({ multiple: typeof into === "string", ...properties });
   const chosen = files.map((file) => [file.webkitRelativePath || file.name, file]);
-  if (files.length) await reading(tab, () => upload(tab, chosen, into));
+  if (files.length) await upload(tab, chosen, into);
 }
 
 /** [path, File] for a dropped file, or for all that lies in a dropped folder. */
@@ -43,6 +47,13 @@ async function filesOf(entry) {
     found.push(...(await Promise.all(visible.map(filesOf))).flat());
   }
   return found;
+}
+
+async function droppedFiles(dropped) {
+  const lists = dropped.map(([entry, file]) => (entry?.isDirectory ? filesOf(entry) : [[file.name, file]]));
+  const chosen = (await Promise.all(lists)).flat();
+  if (!chosen.length) throw new Error("The folder is empty.");
+  return chosen;
 }
 
 const isShown = () => !byId("workspace").inert && !byId("view-new").hidden;
@@ -63,12 +74,7 @@ function connectDrops(tab) {
     if (!isShown()) return;
     // The items are gone once this handler returns.
     const dropped = items.map((item) => [item.webkitGetAsEntry(), item.getAsFile()]);
-    reading(tab, async () => {
-      const lists = dropped.map(([entry, file]) => (entry?.isDirectory ? filesOf(entry) : [[file.name, file]]));
-      const chosen = (await Promise.all(lists)).flat();
-      if (!chosen.length) throw new Error("The folder is empty.");
-      await upload(tab, chosen, "instead");
-    });
+    upload(tab, droppedFiles(dropped), "instead");
   });
 }
 
@@ -94,7 +100,7 @@ function connectPasting(tab) {
     if (!isShown() || event.target.closest("input:not([type=radio]), textarea, dialog")) return;
     event.preventDefault();
     const files = [...event.clipboardData.files].filter(({ type }) => !type.startsWith("image/"));
-    if (files.length) return reading(tab, () => upload(tab, files.map((x) => [x.name, x]), "instead"));
+    if (files.length) return upload(tab, files.map((x) => [x.name, x]), "instead");
     text.value = event.clipboardData.getData("text/plain");
     text.oninput();
     byId("data-paste").click();
