@@ -3,6 +3,8 @@
 python tests/full_size_checkpoint.py FOLDER
 """
 
+import json
+import random
 import sys
 from pathlib import Path
 
@@ -30,6 +32,20 @@ def _random_tensor(name, shape):
     return (values + 1 if name.endswith("linear_attn.norm.weight") else values).bfloat16()
 
 
+def _grow_tokenizer(path, size):
+    """Adds made-up merges, so that it takes as long to load as the real one."""
+    tokenizer, draws = json.loads(path.read_bytes()), random.Random(0)
+    vocab, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    pieces = [token for token in vocab if not token.startswith("<|")]
+    while len(vocab) < size:
+        left, right = draws.choices(pieces, k=2)
+        if left + right not in vocab:
+            vocab[left + right] = len(vocab)
+            merges.append([left, right])
+            pieces += [left + right] if len(left + right) <= 5 else []
+    path.write_text(json.dumps(tokenizer, ensure_ascii=False), encoding="utf-8")
+
+
 def save_full_size_checkpoint(folder):
     folder.mkdir(parents=True, exist_ok=True)
     settings = {k: v for k, v in SHAPES["qwen3.5-0.8b"].items() if k != "rope_theta"}
@@ -38,7 +54,7 @@ def save_full_size_checkpoint(folder):
         model = transformers.AutoModelForCausalLM.from_config(config)
     torch.manual_seed(0)
     tensors = {name: _random_tensor(name, x.shape) for name, x in model.named_parameters()}
-    save_tiny_tokenizer(folder)
+    _grow_tokenizer(save_tiny_tokenizer(folder) / "tokenizer.json", config.vocab_size)
     return publish_qwen(folder, config.to_diff_dict(), _VISION, tensors)
 
 
