@@ -141,6 +141,12 @@ fn multiply_slice(sums: ptr<function, Sums>, part: vec2u, transposed: bool) {
     }
 }
 
+// (column quad, row) of a thread's nth quad in its subgroup's row of fragments.
+fn result_place(thread: u32, n: u32) -> vec2u {
+    let index = thread % 32u + 32u * n;
+    return vec2u(index % (4u * FRAGMENTS_X), index / (4u * FRAGMENTS_X));
+}
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) invocation: u32) {
     let thread = invocation % THREADS;
@@ -171,12 +177,19 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
             subgroupMatrixStore<row_major>(&x_slice[part.y], results + 4u * j, sums[i][j], RESULT_STEP);
         }
         workgroupBarrier();
+        var quads: array<vec4f, RESULT_QUADS>;
         @unroll for (var n = 0u; n < RESULT_QUADS; n++) {
-            let index = thread % 32u + 32u * n;
-            let at = vec2u(index % (4u * FRAGMENTS_X), index / (4u * FRAGMENTS_X));
+            let at = result_place(thread, n);
             let row = block.y + 16u * i + at.y;
             let sum = bitcast<vec4f>(x_slice[part.y][results + at.y * RESULT_STEP + at.x]);
-            store(row, block.x / 4u + at.x, sum * row_scales[min(row, args.rows - 1u)]);
+            quads[n] = sum * row_scales[min(row, args.rows - 1u)];
+            #if ADDEND
+            quads[n] += addend_quad(row, block.x / 4u + at.x);
+            #endif
+        }
+        @unroll for (var n = 0u; n < RESULT_QUADS; n++) {
+            let at = result_place(thread, n);
+            store(block.y + 16u * i + at.y, block.x / 4u + at.x, quads[n]);
         }
         workgroupBarrier();
     }

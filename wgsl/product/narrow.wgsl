@@ -62,7 +62,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
         }
     }
     @unroll for (var q = 0u; q < QUADS; q++) {
-        let sum = lane_sums(sums[q / COLUMN_QUADS][q % COLUMN_QUADS], thread);
-        if lane == q % LANES { store(first_row + q / COLUMN_QUADS, first_n + q % COLUMN_QUADS, sum); }
+        var sum = lane_sums(sums[q / COLUMN_QUADS][q % COLUMN_QUADS], thread);
+        if lane == q % LANES {
+            let at = vec2u(first_row + q / COLUMN_QUADS, first_n + q % COLUMN_QUADS);
+            #if ADDEND
+            sum += addend_quad(at.x, at.y);
+            #endif
+            store(at.x, at.y, sum);
+        }
     }
 }

@@ -7,16 +7,27 @@ const TILE_COLUMN_QUADS = COLUMN_QUADS * THREADS_X;
 
 var<private> sums: array<array<mat4x4f, COLUMN_QUADS>, ROW_QUADS>;
 
-// Adds the low-rank term and stores. m and n are the row quad and column quad of the first block.
+// Adds the other terms and stores. m and n are the row quad and column quad of the first block.
 fn finish_tile(m: u32, n: u32) {
     #if LOW_RANK
-    for (var r = 0u; r < args.rank; r++) {
+    for (var r = own_part; r < args.rank; r += args.parts) {
         @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
             let block = lift_block(r, min(n + j * THREADS_X, args.columns - 1u));
             @unroll for (var i = 0u; i < ROW_QUADS; i++) {
                 @unroll for (var c = 0u; c < 4; c++) {
                     let values = low_rank_quad(4u * (m + i * THREADS_Y) + c, r);
                     sums[i][j][c] = add_product(sums[i][j][c], block, values);
+                }
+            }
+        }
+    }
+    #endif
+    #if ADDEND
+    if own_part == 0u {
+        @unroll for (var i = 0u; i < ROW_QUADS; i++) {
+            @unroll for (var c = 0u; c < 4; c++) {
+                @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
+                    sums[i][j][c] += addend_quad(4u * (m + i * THREADS_Y) + c, n + j * THREADS_X);
                 }
             }
         }

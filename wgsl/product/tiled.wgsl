@@ -54,7 +54,7 @@ fn w_share(thread: u32) -> vec3u {
 }
 
 // These spread the quads that neighbouring threads store over the banks of workgroup memory.
-fn x_place(place: u32, k: u32) -> u32 { return place ^ (k * 8u / DEPTH_QUADS); }
+fn x_place(place: u32, k: u32) -> u32 { return place ^ (k * 8u / DEPTH_QUADS % THREADS_Y); }
 fn w_place(place: u32, k: u32) -> u32 { return select(place, x_place(place, k), TRANSPOSED); }
 
 fn fetch_slice(first_k: u32, tile: vec2u, thread: u32) {
@@ -141,15 +141,21 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     let tile = group.xy * vec2u(TILE_COLUMN_QUADS, TILE_ROW_QUADS);
     // 32 neighbouring threads cover 8 x 4 places, which shares more loads than 16 x 2.
     let place = vec2u(thread % 8u + thread / (8u * THREADS_Y) * 8u, thread / 8u % THREADS_Y);
+    let slices = tiles(args.depth, DEPTH_QUADS);
+    #if !GROUPED_BY
+    own_part = group.z;
+    let span = DEPTH_QUADS * (slices * vec2u(group.z, group.z + 1u) / args.parts);
+    #endif
     #if GROUPED_BY
+    let span = vec2u(0u, DEPTH_QUADS * slices);
     if !enter_tile(group.y) { return; }
     @unroll for (var load = 0u; load < X_LOADS; load++) {
         let first = 4u * (tile.y + x_block(thread + load * THREADS).y);
         x_rows[load] = vec4u(x_row(first), x_row(first + 1u), x_row(first + 2u), x_row(first + 3u));
     }
     #endif
-    fetch_slice(0u, tile, thread);
-    for (var first_k = 0u; first_k < args.depth; first_k += DEPTH_QUADS) {
+    fetch_slice(span.x, tile, thread);
+    for (var first_k = span.x; first_k < span.y; first_k += DEPTH_QUADS) {
         workgroupBarrier();
         stage_slice(first_k, thread);
         workgroupBarrier();

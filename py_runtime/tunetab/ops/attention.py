@@ -8,7 +8,7 @@ from tunetab.graph.tensor import Count, Tensor, ceil_div, new_like, new_tensor, 
 from tunetab.graph.trace import launch
 from tunetab.ops import tuning
 from tunetab.ops.kv_cache import CachedHeads, KeyValues
-from tunetab.ops.quads import quad_count, quad_grid
+from tunetab.ops.reduce import sum_groups
 
 MAX_HEAD_SIZE = 256
 # With no backward pass, a thread has the registers for more.
@@ -166,14 +166,4 @@ def _sum_head_groups(x: Tensor, like: Tensor, head_size: int) -> Tensor:
     """Adds up the neighbouring heads of x that share a head of `like`."""
     if x.width == like.width:
         return x
-    y = new_like(like)
-    launch(
-        load_kernel("sum_groups"),
-        quad_grid(y),
-        x=x,
-        y=y,
-        quads=quad_count(y),
-        width=head_size // 4,
-        group=x.width // like.width,
-    )
-    return y
+    return sum_groups(x, new_like(like), head_size, x.width // like.width)

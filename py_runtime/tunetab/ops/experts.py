@@ -114,6 +114,7 @@ def _product(x: Tensor, table: Table, groups: _Groups, first_row: int, columns: 
                 FORMAT=part.dtype,
                 TRANSPOSED=True,
                 LOW_RANK=False,
+                ADDEND=False,
                 **variant.constants | {"GROUPED_BY": "experts"},
             ),
             (ceil_div(columns, variant.columns), groups.owners.rows),

@@ -121,7 +121,7 @@ def _layer(x: Tensor, layer: Layer, term: LowRankTerm | None, lora: Lora | None)
 
 
 def _add_gradient(gradient: Tensor, low_rank: Columns, x: Tensor) -> None:
-    tile = tuning.low_rank_gradient_tile(low_rank.width, x.width)
+    tile = tuning.low_rank_gradient_tile(x.rows.capacity, low_rank.width, x.width)
     kernel = load_kernel(
         "product/low_rank_gradient",
         THREADS=tile.threads,

@@ -7,6 +7,7 @@ from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.tensor import Count, Tensor, ceil_div, new_tensor, require_shape
 from tunetab.graph.trace import Scalar, current_trace, launch
 from tunetab.ops import tuning
+from tunetab.ops.reduce import sum_groups
 
 # Too few to fill a GPU with tiles.
 _NARROW_COLUMNS = 64
@@ -42,7 +43,7 @@ def product(
     scale: Scalar = 1.0,
     into: Columns | None = None,
 ) -> Tensor:
-    """scale * (x @ weight + term) + addend, or with weight.T. It has no gradient rule.
+    """scale * (x @ weight + term + addend), or with weight.T. It has no gradient rule.
 
     An addend of one row is added to every row.
     """
@@ -56,9 +57,10 @@ def product(
     one_row = addend is not None and addend.rows == Count(1)
     if addend is not None:
         require_shape("the addend of a product", addend, Count(1) if one_row else x.rows, columns)
-    y = into or Columns.of(new_tensor(x.rows, columns))
 
     variant = _choose_variant(x.rows.capacity, depth, columns, weight, transposed=transposed)
+    parts = 1 if into else variant.parts
+    y = into or Columns.of(new_tensor(x.rows.scaled(parts), columns))
     kernel = load_kernel(
         f"product/{variant.kernel}",
         FORMAT=weight.dtype,
@@ -71,7 +73,7 @@ def product(
     halves, row_scales = _as_halves(x) if variant.kernel == "matrix" else (None, None)
     launch(
         kernel,
-        (ceil_div(columns, variant.columns), x.rows.scaled(per=variant.rows)),
+        (ceil_div(columns, variant.columns), x.rows.scaled(per=variant.rows), parts),
         work=2 * x.rows.capacity * (depth + rank) * columns,
         weights=weight,
         x=None if halves else x,
@@ -87,13 +89,16 @@ def product(
         rank=rank // 4,
         addend_step=0 if one_row else columns // 4,
         scale=scale,
+        parts=parts,
         low_rank_first=term.low_rank.first // 4 if term else 0,
         low_rank_step=term.low_rank.tensor.width // 4 if term else 0,
         lift_first=term.lift_first // 4 if term else 0,
         y_first=y.first // 4,
         y_step=y.tensor.width // 4,
     )
-    return y.tensor
+    if parts == 1:
+        return y.tensor
+    return sum_groups(y.tensor, new_tensor(x.rows, columns), columns, parts)
 
 
 def _as_halves(x: Tensor) -> tuple[Tensor, ...]:
@@ -119,6 +124,7 @@ class Variant(NamedTuple):
     # Of y, in one workgroup.
     rows: int
     columns: int
+    parts: int = 1  # of the depth, each in workgroups of its own
 
 
 def narrow_variant(rows: int, depth: int, columns: int, weight: Tensor) -> Variant:
@@ -144,8 +150,8 @@ def _choose_variant(
         unit = tuning.matrix_tile()
         constants = {name.upper(): value for name, value in vars(unit).items()}
         return Variant("matrix", constants, unit.rows, unit.columns)
-    tile = tuning.product_tile(rows, depth, columns, transposed=transposed)
-    return tile_variant(tile, depth, transposed=transposed)
+    tile, parts = tuning.product_tile(rows, depth, columns)
+    return tile_variant(tile, depth, transposed=transposed)._replace(parts=parts)
 
 
 def tile_variant(tile: tuning.ProductTile, depth: int, *, transposed: bool) -> Variant:

@@ -1,10 +1,18 @@
-"""From a value for each row to the scalars of a loss."""
+"""Sums: of neighbouring runs of values, and from a value for each row to the scalars of a loss."""
 
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.autograd import Gradients, record
 from tunetab.graph.tensor import Count, Tensor, new_like, new_tensor, require_shape
-from tunetab.graph.trace import launch
+from tunetab.graph.trace import Scalar, launch
+from tunetab.ops.quads import quad_count, quad_grid
 from tunetab.ops.tuning import WHOLE_WORKGROUP
+
+
+def sum_groups(x: Tensor, y: Tensor, width: int, group: Scalar) -> Tensor:
+    """Adds each `group` neighbouring runs of `width` values into one of y. It has no gradient."""
+    kernel = load_kernel("sum_groups")
+    launch(kernel, quad_grid(y), x=x, y=y, quads=quad_count(y), width=width // 4, group=group)
+    return y
 
 
 def weighted_sum(x: Tensor, factors: Tensor, *, scale: float = 1.0) -> Tensor:

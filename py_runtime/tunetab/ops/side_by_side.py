@@ -50,6 +50,7 @@ def products_side_by_side(
         **variant.constants | {"SEVERAL": True},
         FORMAT=weights[0].dtype,
         LOW_RANK=bool(present),
+        ADDEND=False,
         THIRD=len(weights) > 2,
         FOURTH=len(weights) > 3,
     )

@@ -88,22 +88,25 @@ class ProductTile:
 
 _LARGE_TILE = ProductTile(8, 16, 2, 2, 4)
 _MEDIUM_TILE = ProductTile(8, 16, 2, 1, 8)
-_SMALL_TILE = ProductTile(8, 16, 1, 1, 8)
-# The large tiles that it takes to occupy a vendor's bigger GPUs. The vendors not listed make
-# integrated and mobile GPUs, whose threads have too few registers for the large tile.
-_LARGE_TILES_TO_FILL = {"nvidia": 200, "amd": 120, "apple": 40}
+# The tiles that a vendor's bigger GPUs work on at once. The vendors not listed make integrated and
+# mobile GPUs, which are soon full, and whose threads have too few registers for the large tile.
+_TILES_AT_ONCE = {"nvidia": 390, "amd": 160, "apple": 60}
+# Below this, writing and adding a part's result costs about as much as computing it.
+_LEAST_PART_DEPTH = 128
 
 
-def product_tile(rows: int, depth: int, columns: int, *, transposed: bool) -> ProductTile:
+def product_tile(rows: int, depth: int, columns: int) -> tuple[ProductTile, int]:
+    """The tile, and into how many parts the depth is cut, for tiles too few to fill the GPU."""
     if not uses_barriers():
         # A large tile runs twice as fast there, but takes seconds to compile.
-        return ProductTile(8, 1, 4, 4) if depth * columns > 1 << 16 else ProductTile(8, 1, 1, 1)
-    tiles = ceil_div(rows, _LARGE_TILE.rows) * ceil_div(columns, _LARGE_TILE.columns)
-    enough = _LARGE_TILES_TO_FILL.get(current_adapter().vendor)
-    if enough and tiles >= enough:
-        return _LARGE_TILE
-    # Transposing the weight costs the small tile more than its even spread gains.
-    return _SMALL_TILE if enough and not transposed else _MEDIUM_TILE
+        return ProductTile(8, 1, 4, 4) if depth * columns > 1 << 16 else ProductTile(8, 1, 1, 1), 1
+    at_once = _TILES_AT_ONCE.get(current_adapter().vendor, 0)
+    for tile in (_LARGE_TILE, _MEDIUM_TILE):
+        tiles = ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
+        parts = max(1, min(at_once // tiles, depth // _LEAST_PART_DEPTH))
+        if 4 * tiles * parts >= at_once > 0:
+            break
+    return tile, parts
 
 
 def expert_tile() -> ProductTile:
@@ -149,7 +152,8 @@ def narrow_tile(rows: int, depth: int, columns: int, *, packed: bool) -> NarrowT
     if not uses_barriers():
         return NarrowTile(ALONE, 1, 1) if rows == 1 else NarrowTile(Lanes(4, 1), 4, 1)
     if rows > FEW_ROWS:
-        return NarrowTile(Lanes(128, 64) if depth > 2048 else Lanes(32, 32), 4, 2)
+        few_results = rows * columns <= 16384
+        return NarrowTile(Lanes(128, 128), 2, 1) if few_results else NarrowTile(Lanes(64, 64), 4, 1)
     run = 4 if packed else 2 if depth % 8 == 0 else 1
     return NarrowTile(Lanes(128, 32 if columns >= 8192 else 64), min(rows, 4), 1, run)
 
@@ -164,9 +168,11 @@ class GradientTile:
     batch: int
 
 
-def low_rank_gradient_tile(rank: int, columns: int) -> GradientTile:
+def low_rank_gradient_tile(rows: int, rank: int, columns: int) -> GradientTile:
     if not uses_barriers():
         return GradientTile(16, 1, 4, 1)
+    if rows <= 512:
+        return GradientTile(128, 16, 1, 8)
     return GradientTile(256, 32, 2, 8) if rank * columns > 32768 else GradientTile(256, 32, 1, 4)
 
 
