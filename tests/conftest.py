@@ -1,7 +1,9 @@
 """Fixtures for the whole suite. Whatever is heavy or optional is imported when it is first used."""
 
 import signal
-from contextlib import closing
+import subprocess
+import sysconfig
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -96,6 +98,26 @@ def hub_account(hub, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
     return hub
+
+
+@pytest.fixture(scope="session")
+def serve(tmp_path_factory):
+    """`with serve(*options) as url`, from an empty store. The Hub is only its local cache."""
+
+    @contextmanager
+    def running(*options):
+        command = [Path(sysconfig.get_path("scripts"), "tunetab"), "--port", "0", "--no-open"]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TUNETAB_HOME", str(tmp_path_factory.mktemp("home")))
+            patch.setenv("HF_HUB_OFFLINE", "1")
+            process = subprocess.Popen([*command, *options], stdout=subprocess.PIPE)
+        with process:
+            try:
+                yield process.stdout.readline().decode().split()[-1]
+            finally:
+                process.terminate()
+
+    return running
 
 
 @pytest.fixture(scope="session")

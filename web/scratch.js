@@ -5,6 +5,8 @@ import { rethrow } from "./storage.js";
 const FOLDER = "tunetab-downloads";
 // The browser reads a file for as long as its download lasts, and does not say when that is over.
 const KEPT_MS = 10 * 60_000;
+// An empty file with this after another's name says that the other is not whole yet.
+const UNFINISHED = ".unfinished";
 
 async function openFolder() {
   const root = await navigator.storage.getDirectory();
@@ -18,16 +20,46 @@ async function removeWhenOld(folder, entry) {
   else await folder.removeEntry(entry.name);
 }
 
+// A living tab either has its file open, which refuses here, or has removed the mark.
+async function removeIfAbandoned(folder, mark) {
+  const entry = await folder.getFileHandle(mark.slice(0, -UNFINISHED.length));
+  (await entry.createSyncAccessHandle()).close();
+  await folder.removeEntry(mark);
+  await folder.removeEntry(entry.name);
+}
+
+// At once, since half a model may take the room that the next attempt needs.
+async function removeAbandoned(folder) {
+  for await (const name of folder.keys()) {
+    if (name.endsWith(UNFINISHED)) await removeIfAbandoned(folder, name).catch(() => {});
+  }
+}
+
 /** Removes what closed tabs left behind. */
 export async function sweepScratchFiles() {
   const folder = await openFolder();
+  await removeAbandoned(folder);
   for await (const entry of folder.values()) await removeWhenOld(folder, entry).catch(() => {});
 }
 
 async function create() {
   const folder = await openFolder();
+  await removeAbandoned(folder);
   const entry = await folder.getFileHandle(crypto.randomUUID(), { create: true });
   const access = await entry.createSyncAccessHandle();
+  const mark = entry.name + UNFINISHED;
+  async function close() {
+    await folder.removeEntry(mark).catch(() => {});
+    access.close();
+  }
+  async function discard() {
+    await close();
+    await folder.removeEntry(entry.name).catch(() => {});
+  }
+  await folder.getFileHandle(mark, { create: true }).catch(async (error) => {
+    await discard();
+    throw error;
+  });
   const guarded = (work) => (...args) => {
     try {
       return work(...args);
@@ -42,14 +74,11 @@ async function create() {
       return bytes.subarray(0, access.read(bytes, { at }));
     }),
     async finish() {
-      access.close();
+      await close();
       removeWhenOld(folder, entry).catch(() => {});
       return entry.getFile().catch(rethrow);
     },
-    async discard() {
-      access.close();
-      await folder.removeEntry(entry.name).catch(() => {});
-    },
+    discard,
   };
 }
 

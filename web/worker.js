@@ -9,13 +9,14 @@ function post(json, buffer) {
   postMessage({ json, buffer }, buffer instanceof ArrayBuffer ? [buffer] : []);
 }
 
+sweepScratchFiles().catch(() => {}); // a private window may have no such disk
+
 try {
   const pyodide = await bootPython();
   const root = new URL("..", import.meta.url).href;
   const { start } = pyodide.pyimport("tunetab.tab.main");
   const receive = start(root, post, openStorage, replay, openScratchFile);
   onmessage = ({ data }) => receive(data.json, data.buffer);
-  sweepScratchFiles().catch(() => {}); // a private window may have no such disk
 } catch (error) {
   // The page hears of uncaught errors, but not of a rejected top-level await.
   reportError(error);

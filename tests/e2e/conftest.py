@@ -1,9 +1,6 @@
 """The real `tunetab` command, and a user's hands on its page."""
 
-import subprocess
-import sysconfig
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 
@@ -13,26 +10,6 @@ from tiny_tokenizer import save_tiny_tokenizer
 
 pytest.register_assert_rewrite("page_user")
 from page_user import User  # noqa: E402
-
-
-@pytest.fixture(scope="session")
-def serve(tmp_path_factory):
-    """`with serve(*options) as url`, from an empty store. The Hub is only its local cache."""
-
-    @contextmanager
-    def running(*options):
-        command = [Path(sysconfig.get_path("scripts"), "tunetab"), "--port", "0", "--no-open"]
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("TUNETAB_HOME", str(tmp_path_factory.mktemp("home")))
-            patch.setenv("HF_HUB_OFFLINE", "1")
-            process = subprocess.Popen([*command, *options], stdout=subprocess.PIPE)
-        with process:
-            try:
-                yield process.stdout.readline().decode().split()[-1]
-            finally:
-                process.terminate()
-
-    return running
 
 
 @pytest.fixture(scope="package")

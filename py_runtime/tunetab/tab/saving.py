@@ -29,11 +29,11 @@ async def save_file(
 ) -> _Result:
     """The browser's download starts only once `write` has returned. It may be called twice."""
     try:
-        used, allowed = await host.storage_use()
-        if size > allowed - used:
-            raise StorageFullError("This browser's storage is full.")
-        scratch = await host.open_scratch_file()
+        scratch = await host.open_scratch_file()  # which first frees what a killed tab left
         try:
+            used, allowed = await host.storage_use()
+            if size > allowed - used:
+                raise StorageFullError("This browser's storage is full.")
             result = await write(scratch.file)
             contents = await scratch.finish()
         except BaseException:
