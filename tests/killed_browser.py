@@ -42,8 +42,8 @@ _STORED = """async () => {
 _SCRATCH = """async () => {
   const root = await navigator.storage.getDirectory();
   const folder = await root.getDirectoryHandle("tunetab-downloads", { create: true });
-  const { usageDetails } = await navigator.storage.estimate();
-  return [await Array.fromAsync(folder.keys()), usageDetails.fileSystem];
+  const sized = async (entry) => [entry.name, (await entry.getFile()).size];
+  return Object.fromEntries(await Array.fromAsync(folder.values(), sized));
 }"""
 
 
@@ -69,9 +69,13 @@ class KilledBrowser:
         return self.user.page.evaluate(_STORED)
 
     def scratch_files(self):
-        """Their names, and the bytes of the quota that they take."""
-        names, size = self.user.page.evaluate(_SCRATCH)
-        return set(names), size
+        """Their sizes by name."""
+        return self.user.page.evaluate(_SCRATCH)
+
+    def scratch_use(self):
+        """The bytes of the quota that Chromium says they take."""
+        estimate = self.user.page.evaluate("navigator.storage.estimate()")
+        return estimate["usageDetails"].get("fileSystem", 0)
 
     def watch(self, method):
         """Returns a function that says how often the worker has called `method` since."""

@@ -13,11 +13,23 @@ async function openFolder() {
   return root.getDirectoryHandle(FOLDER, { create: true });
 }
 
+// Emptied first. The use that Chromium keeps on the disk leaves out what an access handle wrote,
+// yet falls by the size of a removed file, and a use below zero reads as 4 GB after a restart.
+async function remove(folder, entry) {
+  const access = await entry.createSyncAccessHandle();
+  try {
+    access.truncate(0);
+  } finally {
+    access.close();
+  }
+  await folder.removeEntry(entry.name);
+}
+
 // A file that another tab is still writing refuses, and is left to that tab.
 async function removeWhenOld(folder, entry) {
   const left = KEPT_MS - (Date.now() - (await entry.getFile()).lastModified);
   if (left > 0) setTimeout(() => removeWhenOld(folder, entry).catch(() => {}), left);
-  else await folder.removeEntry(entry.name);
+  else await remove(folder, entry);
 }
 
 // A living tab either has its file open, which refuses here, or has removed the mark.
@@ -25,7 +37,7 @@ async function removeIfAbandoned(folder, mark) {
   const entry = await folder.getFileHandle(mark.slice(0, -UNFINISHED.length));
   (await entry.createSyncAccessHandle()).close();
   await folder.removeEntry(mark);
-  await folder.removeEntry(entry.name);
+  await remove(folder, entry);
 }
 
 // At once, since half a model may take the room that the next attempt needs.
@@ -54,7 +66,7 @@ async function create() {
   }
   async function discard() {
     await close();
-    await folder.removeEntry(entry.name).catch(() => {});
+    await remove(folder, entry).catch(() => {});
   }
   await folder.getFileHandle(mark, { create: true }).catch(async (error) => {
     await discard();

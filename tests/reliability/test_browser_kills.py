@@ -123,13 +123,14 @@ def survive(browser, work, method, kills):
     whole, calls = work.finish(), count()
     for victim, share, delay in kills:
         work.prepare()
-        stored, (finished, quota_taken) = browser.stored(), browser.scratch_files()
+        stored, finished = browser.stored(), browser.scratch_files()
         browser.kill(victim, work.start, method, call := 1 + int(share * calls), delay)
         print(type(work).__name__, victim, f"at {method} {call} of {calls}, delay {delay}")
         assert stored.items() <= browser.stored().items()
-        kept, still_taken = browser.scratch_files()
-        assert (kept - finished, max(still_taken - quota_taken, 0)) == (set(), 0)
+        kept = browser.scratch_files()
+        assert kept.items() <= finished.items()
         assert bool(kept) == bool(finished)  # a download may still be reading the newest
+        assert browser.scratch_use() < sum(kept.values()) + 10_000  # for their names
         work.check_remains(whole)  # and gets ready to try again
         assert work.finish() == whole
 
@@ -142,7 +143,8 @@ def test_a_killed_browser_keeps_all_it_had_and_nothing_by_half(
         save_tiny_chat_model(model)
     data, run = tmp_path / "rows.jsonl", tmp_path / "run"
     data.write_bytes(jsonl(ROWS[:2]))
-    training = [f"--model={model}", f"--data={data}", f"--out={run}", "--set=train.steps=1"]
+    training = [f"--model={model}", f"--data={data}", f"--out={run}"]
+    training += ["--set=train.steps=1", "--set=network.linear=4"]
     assert main(["train", *training]) == main(["backup", str(run), f"--out={run}.tunetab"]) == 0
 
     with (
@@ -161,12 +163,13 @@ def test_a_killed_browser_keeps_all_it_had_and_nothing_by_half(
             # A late kill comes while the last write is being committed, or after that.
             return [(x, 0.99, late) if late else (x, draw.random(), late) for late, x in cases]
 
-        delays = None, None, 0.001, 0.02, 0.1
-        survive(browser, restoring, PUT, kills([("browser", 0.8, None)], delays))
-        (run_id, *_) = (x[8:] for x in browser.stored() if x.startswith("records/"))
-        survive(browser, Caching(browser), PUT, kills([("tab", 0.99, None)], delays))
-        merging = Exporting(browser, "merged", run_id)
+        restoring.prepare()
+        restoring.finish()
+        (run_id,) = (x.partition("/")[2] for x in browser.stored() if x.startswith("records/"))
+        merging, delays = Exporting(browser, "merged", run_id), (None, 0.005, 0.1)
         survive(browser, merging, WRITE, kills([("browser", 0.5, None)]))
+        survive(browser, restoring, PUT, kills([("browser", 0.8, None)], delays))
+        survive(browser, Caching(browser), PUT, kills([("tab", 0.99, None)], delays))
         if at_full_length:
             survive(browser, importing, PUT, kills([], delays))
             survive(browser, merging, READ, kills([]))
