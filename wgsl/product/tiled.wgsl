@@ -22,10 +22,25 @@ const X_LOADS = TILE_ROW_QUADS * DEPTH_QUADS / THREADS;
 // A thread takes this many stored rows of one block of the weight: 4, or 2.
 const W_ROWS = 4u * TILE_COLUMN_QUADS * DEPTH_QUADS / THREADS;
 
-// [depth quad][depth within it][a thread's block][thread]. Only the last index varies in a read; as
-// a sum of offsets, each read would get a bounds check.
-var<workgroup> x_slice: array<array<array<array<vec4f, THREADS_Y>, ROW_QUADS>, 4>, DEPTH_QUADS>;
-var<workgroup> w_slice: array<array<array<array<Staged, THREADS_X>, COLUMN_QUADS>, 4>, DEPTH_QUADS>;
+// One depth quad of a slice: [depth within it][a thread's block][thread]. Only the last index varies
+// in a read; as a sum of offsets, each read would get a bounds check.
+//
+// Neighbouring threads store to different depth quads, which must lie on different banks. Padding
+// does that for nothing. Where there is no room for it, x_place and w_place permute the threads.
+struct XDepth {
+    quads: array<array<array<vec4f, THREADS_Y>, ROW_QUADS>, 4>,
+    #if PADDED
+    padding: array<vec4f, 8u / DEPTH_QUADS>,
+    #endif
+}
+struct WDepth {
+    quads: array<array<array<Staged, THREADS_X>, COLUMN_QUADS>, 4>,
+    #if PADDED
+    padding: array<vec4f, 8u / DEPTH_QUADS>,
+    #endif
+}
+var<workgroup> x_slice: array<XDepth, DEPTH_QUADS>;
+var<workgroup> w_slice: array<WDepth, DEPTH_QUADS>;
 var<private> x_fetched: array<mat4x4f, X_LOADS>;
 var<private> w_fetched: array<Packed, W_ROWS>;
 #if GROUPED_BY
@@ -53,8 +68,7 @@ fn w_share(thread: u32) -> vec3u {
     return select(place.yxz, place, TRANSPOSED);
 }
 
-// These spread the quads that neighbouring threads store over the banks of workgroup memory.
-fn x_place(place: u32, k: u32) -> u32 { return place ^ (k * 8u / DEPTH_QUADS % THREADS_Y); }
+fn x_place(place: u32, k: u32) -> u32 { return select(place ^ k, place, PADDED); }
 fn w_place(place: u32, k: u32) -> u32 { return select(place, x_place(place, k), TRANSPOSED); }
 
 fn fetch_slice(first_k: u32, tile: vec2u, thread: u32) {
@@ -84,7 +98,7 @@ fn stage_slice(first_k: u32, thread: u32) {
         let within = !RAGGED_DEPTH || first_k + block.x < args.depth;
         let values = transpose(x_fetched[load]);
         @unroll for (var c = 0u; c < 4; c++) {
-            x_slice[block.x][c][block.y / THREADS_Y][x_place(block.y % THREADS_Y, block.x)] =
+            x_slice[block.x].quads[c][block.y / THREADS_Y][x_place(block.y % THREADS_Y, block.x)] =
                 select(vec4f(), values[c], within);
         }
     }
@@ -97,12 +111,12 @@ fn stage_slice(first_k: u32, thread: u32) {
     let place = w_place(share.y % THREADS_X, share.x);
     #if SPLIT_QUADS
     @unroll for (var c = 0u; c < 4; c++) {
-        w_slice[share.x][c][share.y / THREADS_X][place][share.z / 2u] = values[c].xy;
+        w_slice[share.x].quads[c][share.y / THREADS_X][place][share.z / 2u] = values[c].xy;
     }
     #endif
     #if !SPLIT_QUADS
     @unroll for (var c = 0u; c < W_ROWS; c++) {
-        w_slice[share.x][share.z + c][share.y / THREADS_X][place] = values[c];
+        w_slice[share.x].quads[share.z + c][share.y / THREADS_X][place] = values[c];
     }
     #endif
 }
@@ -123,11 +137,11 @@ fn multiply_slice(place: vec2u) {
         @unroll for (var c = 0u; c < 4; c++) {
             var across: array<vec4f, COLUMN_QUADS>;
             @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
-                across[j] = staged_quad(w_slice[k][c][j][w_place(place.x, k)]);
+                across[j] = staged_quad(w_slice[k].quads[c][j][w_place(place.x, k)]);
             }
             var down: array<vec4f, ROW_QUADS>;
             @unroll for (var i = 0u; i < ROW_QUADS; i++) {
-                down[i] = x_slice[k][c][i][x_place(place.y, k)];
+                down[i] = x_slice[k].quads[c][i][x_place(place.y, k)];
             }
             add_outer_product(down, across);
         }

@@ -162,6 +162,8 @@ def tile_variant(tile: tuning.ProductTile, depth: int, *, transposed: bool) -> V
         "COLUMN_QUADS": tile.column_quads,
         "ROW_QUADS": tile.row_quads,
         "DEPTH_QUADS": tile.depth_quads,
+        # Deeper slices can fill all the workgroup memory that WebGPU promises.
+        "PADDED": tile.depth_quads < 8,
         "SPLIT_QUADS": transposed and tile.column_quads * tile.depth_quads < tile.threads_y,
         "RAGGED_DEPTH": bool(tile.depth_quads and depth % (4 * tile.depth_quads)),
     }
