@@ -43,10 +43,15 @@ def train_with_a_reload(user):
     user.choose([{"messages": [*conversation(word), answer]} for word in ("Hi", "Hey")], "my.jsonl")
     expect(page.locator("#report-whole")).to_have_text("2")
     user.set({"Steps": STEPS})
-    user.press_train()
+    run_id = user.press_train()
     saved = user.wait_until_saved(1)
     first_loss = re.search(r"from [\d.]+ at step 1", page.locator("#chart").aria_snapshot())[0]
 
+    user.go("new")
+    user.set({"Rank": 4})
+    expect(page.locator("#view-new .field.changed", has_text="Rank")).to_be_visible()
+    user.go("run", run=run_id)
+    expect(user.status).to_have_attribute("data-run", run_id)
     page.reload()
     expect(page.locator("#run-warnings")).to_contain_text(f"from its checkpoint at step {saved}")
     expect(page.locator("#chart").get_by_role("img", name=first_loss)).to_be_visible()
@@ -55,6 +60,8 @@ def train_with_a_reload(user):
     expect(user.status).to_have_text("Finished")
     expect(page.locator("#run-step")).to_have_text(f"{STEPS} / {STEPS}")
     expect(user.go("new").locator("#models .choice:has(:checked)")).to_contain_text("saved here")
+    expect(user.setting("Rank")).to_have_value("4")
+    expect(page.locator("#plan")).to_contain_text("my.jsonl. Choose it under Data")
 
 
 def chat_both_ways(user):

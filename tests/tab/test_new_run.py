@@ -65,6 +65,37 @@ def test_the_check_of_the_data_can_be_cancelled_at_any_stage(in_browser, monkeyp
         await tab.train()
         await tab.reach("finished")
         assert (tab.notices["data"], tab.plan.size.held_out) == (None, 4)
+        assert tab.latest[messages.KeepDraft].text is None
+
+
+def test_a_reload_keeps_every_choice_and_asks_for_the_data_again(in_browser):
+    @in_browser
+    async def story(browser):
+        async def reload(tab):
+            text, again = tab.latest[messages.KeepDraft].text, await browser.open()
+            assert "dog" not in text
+            return again, await again.settle(messages.RestoreDraft(text))
+
+        tab, file = await browser.open(), (ChooseFile("a.csv"), table(30))
+        # This 0 is the job's default, and yet it overrules what the page would hold out.
+        typed = {"train.validation_fraction": 0, "datasets[0].default_caption": "yes"}
+        await tab.settle(file, messages.ChooseObjective("custom"), messages.NameRun("mine"))
+        tab.set(typed)
+        job = await tab.settle(messages.SelectFormat("q8_0"))
+        tab, _ = await reload(tab)
+        assert "a.csv. Choose it" in tab.plan.obstacle
+        assert (await tab.settle(file), tab.plan.obstacle) == (job, None)
+
+        theirs = job_file({"objective.code": "raise SystemExit", "training_folder": "there"})
+        job = await tab.settle(
+            messages.ChooseExample("cafe-orders"), (messages.ImportJob("a.yaml"), theirs)
+        )
+        tab, restored = await reload(tab)
+        assert (restored, tab.settings.code_needs_consent) == (job, True)
+        assert tab.data.files[0].size > 0
+
+        tab.send(messages.RestoreDraft('{"format_version": 2}'))
+        await tab.until(lambda: "another Tunetab" in (tab.notices["new"] or ""))
 
 
 def test_the_page_holds_rows_out_by_itself_and_shows_their_answers(in_browser):

@@ -73,6 +73,25 @@ function connectSummary(tab) {
   };
 }
 
+// The draft outlasts a reload, and goes with the tab. Sites under one origin each have their own.
+function connectKeptDraft(tab) {
+  const key = `tunetab-draft:${new URL("../../..", import.meta.url).pathname}`;
+  const unlessBlocked = (use) => {
+    try {
+      return use(sessionStorage);
+    } catch {
+      return null;
+    }
+  };
+  tab.on("form", () => {
+    const text = unlessBlocked((storage) => storage.getItem(key));
+    if (text) tab.send("restore_draft", { text });
+  });
+  tab.on("keep_draft", ({ text }) =>
+    unlessBlocked((storage) => (text ? storage.setItem(key, text) : storage.removeItem(key))),
+  );
+}
+
 export function connect(tab) {
   for (const connectPart of [
     connectModels,
@@ -82,6 +101,7 @@ export function connect(tab) {
     connectObjective,
     connectJobFile,
     connectSummary,
+    connectKeptDraft,
   ]) {
     connectPart(tab);
   }

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from tunetab.errors import TunetabError
 from tunetab.formats.peft import LoraWeights
 from tunetab.formats.settings import with_settings
+from tunetab.tab.events import WeightFormat
 from tunetab.tab.form import command_line_settings, in_form_words, read_form, typed_values
+from tunetab.tab.new_run.kept import KeptDraft, KeptSource
 from tunetab.tab.new_run.sources import DataFile, Source, Sources
 from tunetab.text.rows import Data
-from tunetab.training.job import Job, Process
+from tunetab.training.job import Job, Process, read_job, write_job
 from tunetab.training.objectives.settings import PARAMETERS, ObjectiveSettings, ObjectiveType
 from tunetab.training.objectives.starters import STARTERS
 
@@ -61,6 +63,7 @@ class Draft:
         self.short = self.software
         self.start: Start | None = None
         self._imported: Job | None = None
+        self._imported_text: str | None = None
         self._allowed_code: str | None = None
         self._code_set_aside: str | None = None
         self._read: tuple[dict[str, str], Process, dict[str, str]] | None = None
@@ -77,6 +80,7 @@ class Draft:
 
         self.reset()
         self._imported, self.short, self.name = job, False, job.config.name or ""
+        self._imported_text = write_job(job).decode()
         self._allowed_code = process.objective.code if code_allowed else allowed
         if process.datasets:
             self.sources.datasets = [
@@ -89,6 +93,25 @@ class Draft:
         for key, text in typed_values(process).items():
             if not key.endswith((*_PATH_KEYS.values(), "model.name_or_path")):
                 self._place(key, text)
+
+    def keep(self, *, model: str, weight_format: WeightFormat | None) -> KeptDraft:
+        return KeptDraft(
+            model=model,
+            weight_format=weight_format,
+            name=self.name,
+            short=self.short,
+            values=dict(self.values),
+            sources=list(map(KeptSource.of, self.sources.datasets)),
+            imported_job=self._imported_text,
+            code_allowed=not self.code_needs_consent,
+        )
+
+    def restore(self, kept: KeptDraft) -> None:
+        self._imported = read_job(kept.imported_job.encode()) if kept.imported_job else None
+        self._imported_text, self._read = kept.imported_job, None
+        self.name, self.short, self.values = kept.name, kept.short, kept.values
+        self.sources.datasets = [source.restore() for source in kept.sources]
+        self._allowed_code = kept.values.get(CODE) if kept.code_allowed else None
 
     def use_preset(self, *, short: bool) -> None:
         self.short = short

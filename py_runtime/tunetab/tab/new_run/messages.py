@@ -111,6 +111,10 @@ class ImportJob(Command):
     name: str
 
 
+class RestoreDraft(Command):
+    text: str  # the JSON of the last `KeepDraft` before a reload
+
+
 class Train(Command):
     pass
 
@@ -118,7 +122,7 @@ class Train(Command):
 ModelCommand = SelectModel | AddModel | SelectFormat | DownloadModel
 DataCommand = ChooseFile | ChooseFiles | ChooseExample | RemoveData | MapColumns
 SettingCommand = ChangeSetting | NameRun | ChooseObjective | AllowCode | UsePreset | ResetSettings
-JobCommand = ShowData | CheckCode | StartFrom | ShowJob | ImportJob | Train
+JobCommand = ShowData | CheckCode | StartFrom | ShowJob | ImportJob | RestoreDraft | Train
 NewRunCommand = ModelCommand | DataCommand | SettingCommand | JobCommand
 
 
@@ -245,6 +249,10 @@ class Plan(Event, kw_only=True):
     launching: bool  # it has been pressed, and waits
     queues: bool  # the GPU is taken
     unsaved: bool  # leaving would lose pasted data or typed code
+
+
+class KeepDraft(Event):
+    text: str | None  # None: it has become a run, and is not worth bringing back
 
 
 class JobText(Event):

@@ -96,12 +96,12 @@ class ModelPicker:
         self._catalog.wanted_format = self._catalog.as_wish(settings.name_or_path, weight_format)
         if weight_format:
             self._draft.set(_QUANTIZE, "")
-        self.awaited = settings.name_or_path
-        await self.handle(
-            SelectModel(self.awaited)
-            if self.awaited in self._catalog.names
-            else AddModel(self.awaited)
-        )
+        await self.select(settings.name_or_path)
+
+    async def select(self, name: str) -> None:
+        """Looks it up first if the catalogue lacks it."""
+        self.awaited = name
+        await self.handle(SelectModel(name) if name in self._catalog.names else AddModel(name))
 
     async def handle(self, command: ModelCommand) -> None:
         match command:

@@ -33,7 +33,7 @@ def describe_data(draft: Draft, check: DataCheck, asked: ShowData | None) -> mes
         columns=_columns(draft, check, slot, files[slot]) if slot else None,
         report=report,
         preview=preview,
-        needs_model=bool(files) and check.chat is None,
+        needs_model=check.chat is None and any(file.data is not None for file in files.values()),
     )
 
 

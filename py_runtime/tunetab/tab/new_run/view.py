@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import assert_never
 
+import msgspec
 from msgspec.structs import replace
 
 from tunetab.errors import TunetabError
@@ -15,6 +16,7 @@ from tunetab.tab.form import command_line_settings, fields
 from tunetab.tab.new_run import messages
 from tunetab.tab.new_run.check import DataCheck
 from tunetab.tab.new_run.draft import Draft, Start
+from tunetab.tab.new_run.kept import KeptDraft
 from tunetab.tab.new_run.models import ModelPicker
 from tunetab.tab.new_run.report import describe_data
 from tunetab.tab.new_run.review import Review
@@ -50,6 +52,7 @@ class NewRunView(View):
         self._shown_data: messages.ShowData | None = None
         self._launching = False  # Train has been pressed, and waits for the model or the data
         self._kept = frozenset[object]()  # of the draft's `only_here`, what the last run has
+        self._launched: str | None = None  # the draft's text as the last run left it
 
     async def open(self) -> None:
         shell = self.shell
@@ -184,6 +187,8 @@ class NewRunView(View):
                 with self.shell.area("job").reporting():
                     await self._import(read_job(attachment, name=name))
                     self.shell.emit(messages.JobText(None))
+            case messages.RestoreDraft(text):
+                await self._restore(text)
             case messages.Train():
                 self._launching = True
                 self._model.need()
@@ -198,6 +203,28 @@ class NewRunView(View):
         if unused := command_line_settings(job.process):
             message += f" Only the command line uses {', '.join(unused)}."
         self.area.notify("info", message)
+
+    async def _restore(self, text: str) -> None:
+        try:
+            kept = msgspec.json.decode(text, type=KeptDraft)
+        except msgspec.DecodeError as error:
+            raise TunetabError(
+                "What you set up before the reload is from another Tunetab, or damaged."
+            ) from error
+        self._draft.restore(kept)
+        self.shell.catalog.wanted_format = kept.weight_format
+        await self._model.select(kept.model)
+        if self._draft.sources.missing:
+            message = "Your choices have been kept. Your data is stored only once you press Train."
+            self.area.notify("info", message)
+        if any(file.data is not None for _, file in self._draft.sources):
+            self._model.need()
+
+    def _draft_text(self) -> str:
+        catalog = self.shell.catalog
+        model = self._model.awaited or catalog.selected
+        kept = self._draft.keep(model=model, weight_format=catalog.wanted_format)
+        return msgspec.json.encode(kept).decode()
 
     async def _clone(self, stored: StoredRun) -> None:
         inputs, record = await stored.inputs(), stored.record
@@ -239,6 +266,8 @@ class NewRunView(View):
             shell.show(review.settings())
             unsaved = not self._draft.only_here <= self._kept
             shell.show(review.plan(launching=self._launching, unsaved=unsaved))
+            text = self._draft_text()
+            shell.show(messages.KeepDraft(None if text == self._launched else text))
 
     async def _launch(self) -> None:
         """Unless what Train waited for has failed or was cancelled, which the page shows."""
@@ -271,5 +300,6 @@ class NewRunView(View):
             raise TunetabError(f"The run could not be stored. {error}") from error
         await shell.runs.queue.add(stored, read=self._check.cache)
         draft.name, self._kept = "", draft.only_here
+        self._launched = self._draft_text()
         if self.visible:
             shell.go("run", run=stored.id)
