@@ -52,6 +52,10 @@ def test_an_adapter_and_a_backup_come_back_in(user, trained, tmp_path):
     view = user.go("export", run=trained)
     view.get_by_role("radio", name="Adapter PEFT").check()
     adapter = downloaded(user, "Download adapter", tmp_path)
+    with (tmp_path / "huge").open("wb") as huge:
+        huge.truncate(2_300_000_000)  # sparse, and more than Chromium reads at once
+    choose_file(user, "Restore", tmp_path / "huge")
+    expect(view.locator("#backup-notice")).to_contain_text("2.3 GB, and a tab reads up to 2.0 GB")
     choose_file(user, "Restore", downloaded(user, "Back up this run", tmp_path))
     expect(view.locator("#backup-notice")).to_contain_text("at step 25")
 

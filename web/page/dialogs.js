@@ -1,6 +1,10 @@
 // Asking the user, telling the user, and handing things to the browser.
 
 import { button, byId, element, iconButton } from "./elements.js";
+import { size } from "./format.js";
+
+// Pyodide's lengths are signed 32-bit numbers.
+const MOST_BYTES = 2e9;
 
 /** Resolves to whether `action` was pressed. The first focusable thing gets the keyboard. */
 function ask({ title, action, tone }, ...body) {
@@ -88,9 +92,23 @@ export function pickFiles(properties = {}) {
   });
 }
 
-/** Sends `command` with the name and bytes of one chosen file. Resolves to whether one was chosen. */
-export async function sendPickedFile(tab, command, properties) {
+/** Sends `command` with the bytes of `blob`, or says in `area` why not. Resolves to whether it did. */
+export async function sendBlob(tab, area, command, fields, blob) {
+  let message = `That is ${size(blob.size)}, and a tab reads up to ${size(MOST_BYTES)}. Use the command line for it.`;
+  try {
+    if (blob.size <= MOST_BYTES) {
+      tab.send(command, fields, await blob.arrayBuffer());
+      return true;
+    }
+  } catch (error) {
+    message = `The browser could not read that: ${error.message} Choose it again.`;
+  }
+  tab.dispatch({ type: "notice", area, level: "error", message });
+  return false;
+}
+
+/** `sendBlob` for one chosen file, with its name. */
+export async function sendPickedFile(tab, area, command, properties) {
   const [file] = await pickFiles(properties);
-  if (file) tab.send(command, { name: file.name }, await file.arrayBuffer());
-  return Boolean(file);
+  return Boolean(file) && sendBlob(tab, area, command, { name: file.name }, file);
 }

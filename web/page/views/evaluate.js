@@ -133,7 +133,7 @@ export function connect(tab) {
   const showCheckpoint = checkpointPicker(tab, byId("evaluate-checkpoint"), { view: "evaluate" });
   let fileName;
 
-  const pick = () => sendPickedFile(tab, "choose_evaluation_file");
+  const pick = () => sendPickedFile(tab, "evaluate", "choose_evaluation_file");
 
   form.onchange = () => {
     byId("evaluate-file").hidden = form.elements.source.value !== "file";

@@ -38,7 +38,7 @@ function drawList(id, items, draw) {
 
 export function connectStorage(tab) {
   connectPersistence(tab);
-  byId("stored-restore").onclick = () => sendPickedFile(tab, "restore_run");
+  byId("stored-restore").onclick = () => sendPickedFile(tab, "device-backup", "restore_run");
 
   const drawRun = ({ id, name, model, checkpoints }) => ({
     title: element("a", { href: href("run", { run: id }) }, name),

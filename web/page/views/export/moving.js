@@ -1,6 +1,6 @@
 // Importing an adapter, and backing up or restoring a run.
 
-import { pickFiles, sendPickedFile } from "../../dialogs.js";
+import { pickFiles, sendBlob, sendPickedFile } from "../../dialogs.js";
 import { byId, redrawFor } from "../../elements.js";
 import { shortName } from "../../format.js";
 import { href } from "../../router.js";
@@ -22,12 +22,12 @@ export function connect(tab) {
     const picked = await pickFiles({ multiple: true });
     if (!picked.length) return;
     const files = picked.map(({ name, size }) => ({ path: name, size }));
-    tab.send("import_adapter", { model: model.value, files }, await new Blob(picked).arrayBuffer());
+    await sendBlob(tab, "import", "import_adapter", { model: model.value, files }, new Blob(picked));
   };
 
   tab.on("export_form", ({ offer }) => {
     byId("backup-save").hidden = !offer;
     byId("backup-save").onclick = () => tab.send("back_up_run", { run_id: offer.run });
   });
-  byId("backup-restore").onclick = () => sendPickedFile(tab, "restore_run");
+  byId("backup-restore").onclick = () => sendPickedFile(tab, "backup", "restore_run");
 }

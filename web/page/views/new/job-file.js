@@ -19,5 +19,5 @@ export function connectJobFile(tab) {
   byId("job-download").onclick = () => saveFile("job.yaml", text.value);
   byId("job-apply").onclick = () =>
     tab.send("import_job", { name: "job.yaml" }, new TextEncoder().encode(text.value).buffer);
-  byId("job-import").onclick = () => sendPickedFile(tab, "import_job", { accept: ".yaml,.yml,.json" });
+  byId("job-import").onclick = () => sendPickedFile(tab, "job", "import_job", { accept: ".yaml,.yml,.json" });
 }
