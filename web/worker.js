@@ -13,6 +13,12 @@ sweepScratchFiles().catch(() => {}); // a private window may have no such disk
 
 try {
   const pyodide = await bootPython();
+  // After a fatal error, such as a stack overflow, Python's promises never settle. Closing frees
+  // the GPU and the locks for other tabs.
+  pyodide._api.on_fatal = (error) => {
+    reportError(error);
+    close();
+  };
   const root = new URL("..", import.meta.url).href;
   const { start } = pyodide.pyimport("tunetab.tab.main");
   const receive = start(root, post, openStorage, replay, openScratchFile);

@@ -23,6 +23,11 @@ SEND_MORE_THAN_THE_HEAP_TAKES = """() => {
         WebAssembly.Memory.prototype.grow = grow;
     }
 }"""
+# Pyodide does not survive an exception that passes through its own frames.
+BREAK_PYTHON = """() => {
+    const { now } = Date;
+    Date.now = () => { Date.now = now; throw new RangeError("the stack is full"); };
+}"""
 # A hidden tab gets no frames, and its timers may wait for a minute.
 STOP_THE_PAGES_CLOCKS = "() => { window.requestAnimationFrame = window.setTimeout = () => 0; }"
 
@@ -46,7 +51,9 @@ def test_a_run_survives_whatever_happens_to_its_tab(new_user, page, tiny_url):
     lose_the_server(first)
     fill_the_heap(first)
     fill_the_storage(first, set_quota)
-    hand_over(first, new_user(page.context.new_page()), tiny_url)
+    second = new_user(page.context.new_page())
+    hand_over(first, second, tiny_url)
+    break_python(second)
 
 
 def damage_the_download(user, url):
@@ -130,3 +137,14 @@ def hand_over(first, second, url):
     first.page.close()
     expect(second.status).to_have_text("Interrupted")
     expect(second.button("Resume")).to_be_enabled()
+
+
+def break_python(user):
+    user.check_guards()
+    (worker,) = user.page.workers
+    worker.evaluate(BREAK_PYTHON)
+    with worker.expect_event("close"):  # and with it go its locks
+        user.button("Resume").click()
+    stopped = re.compile("Python has stopped.*the stack is full", re.DOTALL)
+    expect(user.page.locator("#page-notice")).to_contain_text(stopped)
+    user.errors.clear()

@@ -22,9 +22,10 @@ export class Tab {
     this.#worker.onmessage = ({ data }) => this.dispatch(JSON.parse(data.json), data.buffer);
     this.#worker.onerror = (error) => {
       const cause = error.message || "a part of the page did not load";
-      const message =
-        "Tunetab could not run in this tab. Check that its server can still be reached, " +
-        `then reload. Saved runs are safe.\nCause: ${cause}`;
+      const advice = this.ready
+        ? "Python has stopped in this tab. Reload to go on."
+        : "Tunetab could not run in this tab. Check that its server can still be reached, then reload.";
+      const message = `${advice} Saved runs are safe.\nCause: ${cause}`;
       this.dispatch({ type: "idle", area: "page" });
       this.dispatch({ type: "notice", area: "page", level: "error", message });
     };
