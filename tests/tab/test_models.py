@@ -81,6 +81,29 @@ def test_an_import_can_be_cancelled_and_started_again(in_browser):
         await tab.until(lambda: tab.plan.size and is_cached(tab))
 
 
+def test_train_pressed_before_the_model_is_here_starts_the_run(in_browser, monkeypatch):
+    """Even if the data is checked without a pause, and then again for its held-out rows."""
+    monkeypatch.setattr("tunetab.text.steps._SECONDS_BETWEEN_PAUSES", 1000)
+
+    @in_browser
+    async def story(browser):
+        tab = await browser.open()
+        browser.network.clear()
+        tab.send(messages.UsePreset(short=False))
+        tab.send(commands.ChooseFile("rows.jsonl"), b"".join(map(numbered_row, range(30))))
+        await tab.until(lambda: tab.plan.waiting_for == "Waiting for the model.")
+        tab.send(messages.Train())
+        await tab.until(lambda: tab.plan.launching)
+
+        browser.network.set()
+        await tab.until(lambda: not tab.plan.launching)
+        assert len(tab.app.shell.runs.all) == 1
+
+
+def numbered_row(number):
+    return b'{"prompt": "%d", "completion": "yes"}\n' % number
+
+
 def test_stopping_while_the_model_loads_frees_the_gpu(in_browser):
     @in_browser
     async def story(browser):

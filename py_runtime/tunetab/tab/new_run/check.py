@@ -44,6 +44,10 @@ class DataCheck:
     def busy(self) -> bool:
         return self._area.busy
 
+    def is_behind(self, chat: ChatFormat | None) -> bool:
+        """Also between two checks: what one finds can change the draft, and so call for another."""
+        return self.busy or self._key != self._key_of(self._draft.read()[0], chat)
+
     @property
     def data(self) -> RunData | None:
         """Of the draft as it is now."""

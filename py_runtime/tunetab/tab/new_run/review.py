@@ -32,10 +32,12 @@ class Review:
         self._probed_pace: float | None = None
         self.probing = shell.area("probe")
         self.demand: Demand | None = None
+        self.waiting_for: str | None = None  # when the draft was last reviewed
         self._last_data: RunData | None = None
 
     async def follow(self) -> None:
         draft, data = self._draft, self._check.data
+        self.waiting_for = self._wait()
         process, problems = draft.read()
         self._objective, self._problem = None, draft.objective_problem
         if data and not self._problem and draft.objective != "custom":
@@ -123,11 +125,12 @@ class Review:
         ]
         return next((reason for applies, reason in reasons if applies), None)
 
-    @property
-    def waiting_for(self) -> str | None:
-        if self._model.busy and (self._model.awaited or not self._model.prepared):
+    def _wait(self) -> str | None:
+        model = self._model
+        if model.busy and (model.awaited or not model.prepared):
             return "Waiting for the model."
-        return "Checking the data." if self._check.busy else None
+        behind = self._check.is_behind(model.prepared[1] if model.prepared else None)
+        return "Checking the data." if behind else None
 
     def plan(self, *, launching: bool, unsaved: bool) -> Plan:
         data, process, gpu = self._check.data, self._draft.read()[0], self._shell.gpu
