@@ -1,7 +1,9 @@
 """A parser answers or refuses, whatever it is given; a stream does not depend on its cuts."""
 
 import copy
+import io
 import json
+import zipfile
 from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
@@ -14,11 +16,15 @@ from hypothesis import strategies as st
 
 from tiny_runs import random_lora, save_tiny_chat_model
 from tunetab.errors import TunetabError
+from tunetab.export.adapter_upload import read_uploaded_adapter
+from tunetab.export.backup import read_backup
 from tunetab.formats.checkpoint import Checkpoint
+from tunetab.formats.gguf_lora import write_gguf_lora
 from tunetab.formats.manifest import read_manifest
 from tunetab.formats.peft import CONFIG_FILE, read_peft, write_peft
 from tunetab.formats.session import Conditions, SessionHeader, read_session, write_session
 from tunetab.formats.settings import describe, with_settings
+from tunetab.generation.adapters import gguf_layout
 from tunetab.generation.grammar import Grammar
 from tunetab.generation.stopping import StopFilter
 from tunetab.models.config import read_config
@@ -212,6 +218,34 @@ def test_a_damaged_checkpoint_is_never_taken_for_another(model, data):
     ).to_bytes()
     with suppress(TunetabError):
         assert Checkpoint.from_bytes(_with_one_byte_changed(data.draw, sound)).to_bytes() == sound
+
+
+def test_a_backup_with_a_damaged_directory_is_refused_or_read_whole(checkout):
+    def read(data):
+        backup = read_backup(io.BytesIO(data), name="run.tunetab")
+        return backup.checkpoints, backup.inputs.to_files()
+
+    sound = (checkout / "tests/stored/1/run.tunetab").read_bytes()
+    whole, directory = read(sound), zipfile.ZipFile(io.BytesIO(sound)).start_dir
+    for at in range(directory, len(sound)):
+        with suppress(TunetabError):
+            assert read(sound[:at] + bytes([sound[at] ^ 0x10]) + sound[at + 1 :]) == whole
+
+
+@seeded
+@given(data=st.data(), name=st.sampled_from(["a.zip", "a.gguf"]))
+def test_a_damaged_upload_is_refused_or_is_an_adapter_of_the_same_modules(model, data, name):
+    file = io.BytesIO()
+    if name == "a.gguf":
+        file.write(write_gguf_lora(model.weights, gguf_layout(model.config), {}))
+    else:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            for part, content in write_peft(model.weights, base_model="tiny").items():
+                archive.writestr(part, content)
+    damaged = _with_one_byte_changed(data.draw, file.getvalue())
+    with suppress(TunetabError):
+        read = read_uploaded_adapter({name: damaged}, model.config)
+        assert read.pairs.keys() == model.weights.pairs.keys()
 
 
 @seeded

@@ -26,6 +26,7 @@ SUFFIX = ".tunetab"
 
 _ABOUT, _INPUTS, _INITIAL = "tunetab-backup.json", "inputs/", "initial-adapter"
 _MOST_GROWTH = 16 << 20
+_DIRECTORY_ENTRY = b"PK\x01\x02"
 _CHECKPOINT = re.compile(r"checkpoints/(\d{1,9})\.safetensors")
 
 
@@ -110,6 +111,9 @@ def read_backup(file: IO[bytes], *, name: str) -> Backup:
         with zipfile.ZipFile(file) as archive:
             if _ABOUT not in archive.namelist():
                 raise TunetabError("This is not a backup of a run.")
+            # No checksum covers the directory, where one wrong length hides all later entries.
+            if any(_DIRECTORY_ENTRY in x.extra + x.comment for x in archive.infolist()):
+                raise zipfile.BadZipFile("its list of files is broken")
             entries = [entry for entry in archive.infolist() if not entry.is_dir()]
             # Ours are not compressed, but one that was edited and packed again may be.
             if sum(entry.file_size for entry in entries) > 2 * size + _MOST_GROWTH:
