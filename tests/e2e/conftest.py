@@ -7,6 +7,7 @@ import pytest
 from browsers import launched_browser
 from tiny_models import save_tiny_model
 from tiny_tokenizer import save_tiny_tokenizer
+from tokenizer_families import published_template
 
 pytest.register_assert_rewrite("page_user")
 from page_user import User  # noqa: E402
@@ -14,8 +15,12 @@ from page_user import User  # noqa: E402
 
 @pytest.fixture(scope="package")
 def tiny_url(serve, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model") / "tiny"
-    with serve("--model", save_tiny_tokenizer(save_tiny_model(folder))) as url:
+    """It offers two models. The second has a template with a switch for thinking."""
+    folder = tmp_path_factory.mktemp("model")
+    tiny, thinker = (save_tiny_tokenizer(save_tiny_model(folder / x)) for x in ("tiny", "thinker"))
+    template = published_template("qwen3_5_nothink")
+    (thinker / "chat_template.jinja").write_text(template, encoding="utf-8")
+    with serve("--model", tiny, "--model", thinker) as url:
         yield url
 
 

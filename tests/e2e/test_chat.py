@@ -5,6 +5,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from page_rows import ROWS
+
 MARKUP = '<b>x</b><img src="none">'
 
 
@@ -108,3 +110,30 @@ def test_a_bare_model_is_stopped_in_mid_answer(user, trained):
     expect(user.answers.locator(".answer-text")).not_to_be_empty()
     expect(finished(user)).to_contain_text("Stopped")
     expect(view.get_by_label("Thinking")).to_be_disabled()
+
+
+def test_a_run_that_learnt_to_reason_thinks_until_it_is_switched_off(user):
+    answer = {"role": "assistant", "reasoning_content": "the rain", "content": "the door"}
+    cards = user.go("new").locator("#models .choice")
+    cards.filter(has_text="thinker").click()
+    try:
+        rows = [{"messages": [*row["messages"][:-1], answer]} for row in ROWS]
+        run = user.train(rows, name="thoughts.jsonl", steps=40)
+    finally:
+        user.go("new")
+        cards.first.click()
+    view = user.go("chat", run=run)
+    expect(view.get_by_label("Thinking")).to_be_checked()
+    fill(view, "Longest answer", "24")
+    view.get_by_label("Compare with the base model").uncheck()
+    expect(ask(user, "cat").locator(".answer-text")).to_have_text("the door")
+    reasoning = view.locator(".reasoning-text").first
+    expect(reasoning).to_have_text("the rain")
+    expect(reasoning).to_be_hidden()
+    view.locator(".reasoning summary").click()
+
+    view.get_by_label("Thinking").uncheck()
+    unthinking = ask(user, "dog")
+    expect(unthinking.locator(".answer-text")).not_to_be_empty()
+    expect(unthinking.locator(".reasoning")).to_be_hidden()
+    expect(reasoning).to_be_visible()

@@ -13,6 +13,8 @@ const ENDINGS = {
 };
 // A reader this near the end, in pixels, is following the answer.
 const FOLLOWING = 60;
+// The answers whose reasoning the reader has opened, which a redraw must not fold again.
+const unfolded = new Set();
 
 function askForCorrection(tab, turn, answer) {
   const dialog = byId("correct");
@@ -49,6 +51,7 @@ function drawAnswer(answer, id, actions) {
     ENDINGS[ending],
     token_count && plural(token_count, "token") + (tokens_per_second ? ` at ${rate(tokens_per_second)}/s` : ""),
   ];
+  const noteFolding = ({ target }) => unfolded[target.parentElement.open ? "delete" : "add"](id);
   const copy = iconButton("copy", "Copy the answer", () => copyText(answer.text), { id: `${id}-copy` });
   return element(
     "div",
@@ -56,8 +59,8 @@ function drawAnswer(answer, id, actions) {
     element("p", { className: "answer-label" }, element("strong", {}, name), details),
     element(
       "details",
-      { className: "reasoning", hidden: !reasoning, open: !answer.text },
-      element("summary", {}, "Reasoning"),
+      { className: "reasoning", hidden: !reasoning, open: !answer.text || unfolded.has(id) },
+      element("summary", { onclick: noteFolding }, "Reasoning"),
       thought,
     ),
     text,
