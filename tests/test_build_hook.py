@@ -40,6 +40,7 @@ def project(tmp_path, checkout, monkeypatch):
         downloads.append(shutil.copytree(published, folder, dirs_exist_ok=True))
 
     monkeypatch.setattr(hook, "download", download)
+    monkeypatch.setattr(hook, "compile_archives", lambda vendor: None)
     hook.update_vendor(tmp_path)
     return SimpleNamespace(hook=hook, vendor=tmp_path / "web" / "vendor", downloads=downloads)
 
@@ -70,12 +71,18 @@ def test_a_wrong_hash_stops_the_build_and_changes_nothing(project, tmp_path):
     assert zipfile.is_zipfile(project.vendor / "wheels" / "b-2.zip")
 
 
-def test_node_is_a_build_dependency_only_when_it_is_needed(project, tmp_path, monkeypatch):
-    def dependencies(npm):
-        monkeypatch.setattr(shutil, "which", lambda _: npm)
+def test_node_is_a_build_dependency_only_when_it_is_needed(project, tmp_path):
+    def dependencies():
         return project.hook.BrowserAssetsHook.dependencies(SimpleNamespace(root=tmp_path))
 
-    assert dependencies(npm=None) == []
+    assert dependencies() == []
     shutil.rmtree(project.vendor)
-    assert dependencies(npm="npm") == ["pip"]
-    assert dependencies(npm=None) == ["pip", project.hook.NODE_WHEEL]
+    assert dependencies() == ["pip", project.hook.NODE_WHEEL]
+
+
+def test_the_tab_gets_its_libraries_as_bytecode(checkout):
+    for archive in ("pyodide/python_stdlib.zip", "wheels/numpy-*.zip"):
+        (path,) = (checkout / "web" / "vendor").glob(archive)
+        with zipfile.ZipFile(path) as modules:
+            endings = {name.rpartition(".")[2] for name in modules.namelist()}
+        assert endings & {"py", "pyc"} == {"pyc"}
