@@ -79,6 +79,23 @@ def _stacked(rows, *, x_of=None):
     return Case(op, reference, operands)
 
 
+def _plain_after(op_name):
+    """With no adapter, the products work out their input: two side by side, and one alone."""
+    operands = {"x": differentiated(1, 296, 30), "gain": whole(normal(1, 296, scale=0.3))}
+    operands |= {"w": weight_operand(128, 296, "bf16"), "v": weight_operand(64, 296, "f16")}
+
+    def op(x, gain, w, v):
+        x = rms_norm(x, gain, eps=9, offset=1) if op_name == "norm" else gated(gain, x, "silu")
+        first, second = linear(x, [Layer(w.view(0, 64)), Layer(w.view(64 * 296, 64))])
+        return linear(x, [Layer(v, addend=gated(first, second, "sigmoid"))])[0]
+
+    def reference(x, gain, w, v):
+        x = _normed(x, 1 + gain, 9) if op_name == "norm" else gain * sigmoid(gain) * x
+        return x @ v.T + sigmoid(x @ w[:64].T) * (x @ w[64:].T)
+
+    return _few_rows(Case(op, reference, operands))
+
+
 def dropout_mask(keys, width, rate, salt):
     columns = np.arange(width, dtype=np.uint32) + np.uint32(salt)
     bits = scramble(scramble(np.uint32(keys).reshape(-1, 1)) ^ scramble(columns))
@@ -217,6 +234,7 @@ CASES = (
         "linear-f16-residual": lambda: _linear(5, 36, 140, "f16", residual=True),
         "linear-bf16-lora": lambda: _linear(139, 276, 244, "bf16", rank=12, residual=True),
         "linear-large-tiles": lambda: _linear(1250, 200, 212, "bf16"),
+        "linear-deep": lambda: _linear(21, 520, 404, "bf16", rank=12, residual=True),
         "linear-bf16-whole-steps": lambda: _linear(70, 64, 32, "bf16", rank=20, residual=True),
         "linear-one-row": lambda: _few_rows(_linear(1, 276, 148, "bf16", rank=12, residual=True)),
         "linear-one-row-f16": lambda: _few_rows(_linear(1, 36, 12, "f16")),
@@ -224,6 +242,8 @@ CASES = (
         "linear-stacked": lambda: _stacked(19),
         "linear-few-rows-after-norm": lambda: _few_rows(_stacked(5, x_of="norm")),
         "linear-one-row-after-gate": lambda: _few_rows(_stacked(1, x_of="gate")),
+        "linear-plain-one-row-after-norm": lambda: _plain_after("norm"),
+        "linear-plain-one-row-after-gate": lambda: _plain_after("gate"),
         "norm-rows": lambda: _norm(differentiated(37, 300), 300),
         "norm-heads": lambda: _norm(differentiated(37, 72), 24),
         "norm-wide": lambda: _norm(differentiated(3, 2060), 2060),

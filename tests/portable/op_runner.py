@@ -20,15 +20,16 @@ SPARE_ROWS = 70
 def using_kernels(device, kernels):
     """Makes the device pick the "software" or the "gpu" variants.
 
-    "baseline" is the latter with no subgroups, and "half" the latter with f16 products.
-    None leaves the device to choose.
+    "baseline" is the latter for a small GPU with no subgroups, and "half" the latter with
+    f16 products. None leaves the device to choose.
     """
     real = device.adapter
     if kernels:
         device.adapter = msgspec.structs.replace(
             real,
             software=kernels == "software",
-            vendor="apple",  # whose threshold for large tiles a quick case can reach
+            # A quick case can reach Apple's threshold for large tiles.
+            vendor="" if kernels == "baseline" else "apple",
             subgroup_size=0 if kernels == "baseline" else real.subgroup_size,
         )
     try:

@@ -14,7 +14,9 @@ var<storage, read_write> low_rank: array<f32>;
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let start = group.y * args.depth;
-    let scale = input_scale(start, thread);
+    var squares = 0.0;
+    for (var i = thread; i < args.depth; i += THREADS) { squares += input_squares(start, i); }
+    let scale = input_scales(vec4f(squares), thread).x;
     var products = vec4f();
     for (var i = thread; i < args.depth; i += THREADS) {
         let values = input_quad(start, i) * scale;

@@ -10,8 +10,6 @@ diagnostic(off, chromium.subgroup_matrix_uniformity);
 
 #include "product/operands.wgsl"
 
-var<storage, read> row_scales: array<f32>;
-
 alias Left = subgroup_matrix_left<f16, 16, 16>;
 alias Right = subgroup_matrix_right<f16, 16, 16>;
 alias Result = subgroup_matrix_result<f32, 16, 16>;

@@ -2,6 +2,7 @@
 // tokens, or LoRA's few columns. LANES threads split the depth of a block of ROWS rows and
 // COLUMN_QUADS column quads, and a workgroup holds THREADS / LANES such blocks side by side.
 // A lane takes DEPTH_RUN quads in a row, which lets it decode a packed block's scales once.
+// ROWS is at most 4. An INPUT that has scales comes with no LOW_RANK, which they would multiply.
 
 #if !SEVERAL
 #include "product/operands.wgsl"
@@ -31,6 +32,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     let first_n = lane_row(layer.group, thread) * COLUMN_QUADS;
     let runs = args.depth / DEPTH_RUN;
     var sums: array<array<vec4f, COLUMN_QUADS>, ROWS>;
+    var squares = vec4f();
     #if LOW_RANK
     for (var r = lane; r < layer.rank; r += LANES) {
         @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
@@ -45,7 +47,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
         @unroll for (var k = 0u; k < DEPTH_RUN; k++) {
             var values: array<vec4f, ROWS>;
             @unroll for (var i = 0u; i < ROWS; i++) {
-                values[i] = x[(min(first_row + i, args.rows - 1u) * runs + run) * DEPTH_RUN + k];
+                let start = min(first_row + i, args.rows - 1u) * runs * DEPTH_RUN;
+                values[i] = input_quad(start, run * DEPTH_RUN + k);
+                squares[i] += input_squares(start, run * DEPTH_RUN + k);
             }
             @unroll for (var j = 0u; j < COLUMN_QUADS; j++) {
                 var stored: mat4x4f;
@@ -61,8 +65,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
             }
         }
     }
+    let scales = input_scales(squares, thread);
     @unroll for (var q = 0u; q < QUADS; q++) {
-        var sum = lane_sums(sums[q / COLUMN_QUADS][q % COLUMN_QUADS], thread);
+        var sum = lane_sums(sums[q / COLUMN_QUADS][q % COLUMN_QUADS], thread) * scales[q / COLUMN_QUADS];
         if lane == q % LANES {
             let at = vec2u(first_row + q / COLUMN_QUADS, first_n + q % COLUMN_QUADS);
             #if ADDEND

@@ -11,19 +11,15 @@
 // that many results side by side, which are still to be added.
 
 #include "lib/math.wgsl"
+#include "product/inputs/{INPUT}.wgsl"
 #include "weights/{FORMAT}.wgsl"
 
 struct Args {
     rows: u32, depth: u32, columns: u32, rank: u32, addend_step: u32, scale: f32, parts: u32,
     // low_rank and y may be some columns of wider tensors, and lift some rows of a taller one.
     low_rank_first: u32, low_rank_step: u32, y_first: u32, y_step: u32, lift_first: u32,
+    eps: f32, offset: f32,
 }
-#if !HALVES
-var<storage, read> x: array<vec4f>;
-#endif
-#if HALVES
-var<storage, read> halves: array<vec4u>;
-#endif
 #if LOW_RANK
 var<storage, read> low_rank: array<vec4f>;
 var<storage, read> lift: array<vec4f>;

@@ -3,16 +3,16 @@
 // quad; their shares of low_rank, and their workgroups, follow one another.
 
 #include "lib/math.wgsl"
+#include "product/inputs/{INPUT}.wgsl"
 #include "weights/{FORMAT}.wgsl"
 
 struct Args {
-    rows: u32, depth: u32, low_rank_first: u32, low_rank_step: u32,
+    rows: u32, depth: u32, low_rank_first: u32, low_rank_step: u32, eps: f32, offset: f32,
     columns0: u32, rank0: u32, weights0: u32, lift0: u32,
     columns1: u32, rank1: u32, weights1: u32, lift1: u32,
     columns2: u32, rank2: u32, weights2: u32, lift2: u32,
     columns3: u32, rank3: u32, weights3: u32, lift3: u32,
 }
-var<storage, read> x: array<vec4f>;
 #if LOW_RANK
 var<storage, read> low_rank: array<vec4f>;
 var<storage, read> lift: array<vec4f>;

@@ -10,7 +10,7 @@ from tunetab.graph.tensor import Tensor, ceil_div, new_like, new_tensor
 from tunetab.graph.trace import Scalar, launch
 from tunetab.ops import tuning
 from tunetab.ops.dropout import Dropout, dropped
-from tunetab.ops.product import Columns, LowRankTerm, product
+from tunetab.ops.product import NO_NORM, Columns, LowRankTerm, product
 from tunetab.ops.side_by_side import MOST_LAYERS, products_side_by_side
 
 
@@ -78,7 +78,7 @@ def _project_down(x: Tensor, lora: Lora, *, fusing: bool) -> tuple[Tensor, Tenso
             depth=x.width // 4,
             rank=low_rank.width,
             scale=lora.scale,
-            **{"eps": 0.0, "offset": 0.0, **formula.operands},
+            **NO_NORM | dict(formula.operands),
         )
         return x, low_rank
 

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 from tunetab.formats.manifest import BLOCKS
 from tunetab.gpu.shaders import load_kernel
-from tunetab.graph.tensor import Count, Tensor, ceil_div, new_tensor, require_shape
+from tunetab.graph.tensor import Count, Formula, Tensor, ceil_div, new_tensor, require_shape
 from tunetab.graph.trace import Scalar, current_trace, launch
 from tunetab.ops import tuning
 from tunetab.ops.reduce import sum_groups
 
 # Too few to fill a GPU with tiles.
 _NARROW_COLUMNS = 64
+# The arguments that only a normed input uses.
+NO_NORM: dict[str, Tensor | float] = {"eps": 0.0, "offset": 0.0}
 
 
 class Columns(NamedTuple):
@@ -61,24 +63,25 @@ def product(
     variant = _choose_variant(x.rows.capacity, depth, columns, weight, transposed=transposed)
     parts = 1 if into else variant.parts
     y = into or Columns.of(new_tensor(x.rows.scaled(parts), columns))
+    if variant.kernel == "matrix":
+        source = _as_halves(x)
+    else:
+        # The vocabulary's product, which has `into`, is bound by arithmetic even for one row.
+        source = input_of(x, fusing=variant.kernel == "narrow" and not term and not into)
     kernel = load_kernel(
         f"product/{variant.kernel}",
         FORMAT=weight.dtype,
         TRANSPOSED=transposed,
         LOW_RANK=term is not None,
         ADDEND=addend is not None,
-        HALVES=variant.kernel == "matrix",
+        **source.constants,
         **variant.constants,
     )
-    halves, row_scales = _as_halves(x) if variant.kernel == "matrix" else (None, None)
     launch(
         kernel,
         (ceil_div(columns, variant.columns), x.rows.scaled(per=variant.rows), parts),
         work=2 * x.rows.capacity * (depth + rank) * columns,
         weights=weight,
-        x=None if halves else x,
-        halves=halves,
-        row_scales=row_scales,
         low_rank=term.low_rank.tensor if term else None,
         lift=term.lift if term else None,
         addend=addend,
@@ -95,13 +98,21 @@ def product(
         lift_first=term.lift_first // 4 if term else 0,
         y_first=y.first // 4,
         y_step=y.tensor.width // 4,
+        **NO_NORM | dict(source.operands),
     )
     if parts == 1:
         return y.tensor
     return sum_groups(y.tensor, new_tensor(x.rows, columns), columns, parts)
 
 
-def _as_halves(x: Tensor) -> tuple[Tensor, ...]:
+def input_of(x: Tensor, *, fusing: bool) -> Formula:
+    """One of wgsl/product/inputs. If all readers work x out, its own dispatch is dropped."""
+    if fusing and x.storage.formula and tuning.works_out_inputs(x.rows.capacity):
+        return x.storage.formula
+    return Formula({"INPUT": "stored"}, {"x": x})
+
+
+def _as_halves(x: Tensor) -> Formula:
     derived = current_trace().derived
     if x not in derived:
         halves, row_scales = derived[x] = new_tensor(x.rows, x.width, "f16"), new_tensor(x.rows, 1)
@@ -115,7 +126,8 @@ def _as_halves(x: Tensor) -> tuple[Tensor, ...]:
             rows=x.rows,
             width=x.width // 8,
         )
-    return derived[x]
+    halves, row_scales = derived[x]
+    return Formula({"INPUT": "halves"}, {"halves": halves, "row_scales": row_scales})
 
 
 class Variant(NamedTuple):

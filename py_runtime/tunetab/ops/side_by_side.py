@@ -6,7 +6,7 @@ from dataclasses import replace
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.tensor import Count, Tensor, ceil_div, new_tensor, tensor_size
 from tunetab.graph.trace import Scalar, launch
-from tunetab.ops.product import LowRankTerm, narrow_variant
+from tunetab.ops.product import NO_NORM, LowRankTerm, input_of, narrow_variant
 
 MOST_LAYERS = 4
 # Every weight type packs this many values into whole blocks.
@@ -45,9 +45,12 @@ def products_side_by_side(
         if term:
             operands[f"rank{index}"] = term.low_rank.width // 4
             operands[f"lift{index}"] = _values_between(present[0].lift, term.lift) // 4
+    source = input_of(x, fusing=not present)
+    operands |= NO_NORM | dict(source.operands)
     kernel = load_kernel(
         "product/narrow",
         **variant.constants | {"SEVERAL": True},
+        **source.constants,
         FORMAT=weights[0].dtype,
         LOW_RANK=bool(present),
         ADDEND=False,
@@ -59,7 +62,6 @@ def products_side_by_side(
         (sum(ceil_div(y.width, variant.columns) for y in outputs), x.rows.scaled(per=variant.rows)),
         work=2 * x.rows.capacity * x.width * sum(y.width for y in outputs),
         weights=_spanning(weights),
-        x=x,
         low_rank=present[0].low_rank.tensor if present else None,
         lift=_spanning([term.lift for term in present]) if present else None,
         rows=x.rows,

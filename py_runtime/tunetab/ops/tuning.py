@@ -109,6 +109,14 @@ def product_tile(rows: int, depth: int, columns: int) -> tuple[ProductTile, int]
     return tile, parts
 
 
+def works_out_inputs(rows: int) -> bool:
+    """Whether a narrow product should repeat the norm or activation before it in every workgroup.
+
+    That saves a dispatch for more arithmetic, which the smaller GPUs cannot spare.
+    """
+    return rows == 1 and uses_barriers() and current_adapter().vendor in _TILES_AT_ONCE
+
+
 def expert_tile() -> ProductTile:
     """The lowest that the kernels take: a canvas of 256 gives each of 128 experts about 16 rows."""
     return ProductTile(8, 8, 1, 1, 8) if uses_barriers() else ProductTile(8, 1, 1, 1)
