@@ -99,7 +99,7 @@ def compare_rename_and_delete(user, name):
     user.page.keyboard.press("Enter")  # the dialog opens on Cancel
     for each in (MARKUP, name):
         user.button(f"Delete {each}").click()
-        user.button("Delete run").click()
+        user.button("Delete").click()
         expect(user.button(f"Delete {each}")).to_be_hidden()
     expect(rows).to_have_count(before - 2)
     expect(view.locator("#history-title, #runs-title").locator("visible=true").last).to_be_focused()

@@ -1,4 +1,4 @@
-// What the Run and Runs views both say of a run, and do with it.
+// What several views say of a run, and do with it.
 
 import { askForText, confirmAction } from "./dialogs.js";
 import { element, icon, iconButton } from "./elements.js";
@@ -22,6 +22,11 @@ export const PHASES = {
 
 export const stepsDone = (step, total) => `${count(step)} / ${count(total)}`;
 
+export const deleteRunQuestion = (name) => ({
+  title: "Delete this run?",
+  text: `“${name}” is deleted for good, with its checkpoints and its copy of your data.`,
+});
+
 export function viewLink(view, params, { label, className = "button", ...properties }) {
   return element("a", { href: href(view, params), className, ...properties }, icon(view), label);
 }
@@ -36,8 +41,7 @@ export function manageButtons(tab, run, place) {
   }
 
   async function remove() {
-    const text = `${name} is deleted for good, with its checkpoints and its copy of your data.`;
-    if (!(await confirmAction({ title: "Delete this run?", text, action: "Delete run" }))) return;
+    if (!(await confirmAction({ ...deleteRunQuestion(name), action: "Delete" }))) return;
     tab.send("delete_run", { id });
     if (place === "run") go("runs");
   }

@@ -4,6 +4,7 @@ import { deleteButton, sendPickedFile } from "../../dialogs.js";
 import { byId, element, iconButton, redrawFor } from "../../elements.js";
 import { plural, shortName, size } from "../../format.js";
 import { href } from "../../router.js";
+import { deleteRunQuestion } from "../../run-actions.js";
 
 const PERSISTENCE = {
   granted: "Protected: the browser keeps this until you delete it or clear site data.",
@@ -49,7 +50,7 @@ export function connectStorage(tab) {
       }),
       deleteButton(
         `the run ${name}`,
-        { title: "Delete this run?", text: `“${name}” is deleted for good, with its data and its checkpoints.` },
+        deleteRunQuestion(name),
         "storage-title",
         () => tab.send("delete_run", { id }),
         { id: `stored-delete-${id}` },
