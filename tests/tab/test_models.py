@@ -53,14 +53,14 @@ def test_a_full_cache_does_not_stop_training(in_browser):
         assert not tab.run.unsaved
 
 
-def test_the_next_shard_is_fetched_while_one_is_in_use(in_browser, tiny_folder):
+def test_the_next_shards_are_fetched_while_one_is_in_use(in_browser, tiny_folder):
     @in_browser
     async def story(browser):
         model = browser.store.open(tiny_folder)
         shell = (await browser.open()).app.shell
         source = CachedSource(model.manifest, shell.cache, shell.area("model"))
         assert await source.read_shard(0) == await model.read_shard(0)
-        assert blobs_fetched(browser) == [shard.sha256 for shard in model.manifest.shards[:2]]
+        assert blobs_fetched(browser) == [shard.sha256 for shard in model.manifest.shards[:4]]
         await source.aclose()
 
 

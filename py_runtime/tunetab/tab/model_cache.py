@@ -23,6 +23,7 @@ DATABASE = "tunetab-models"
 FORMAT_VERSION = 1
 # Keys: a file's SHA-256, and that of a model's entry.
 STORES = _BLOBS, _MODELS = "blobs", "models"
+_SHARDS_AHEAD = 3
 
 
 def describe_size(size: int) -> str:
@@ -162,10 +163,10 @@ class CachedSource:
         return await self._cache.read_bytes(self.manifest.files[name], title=title, area=self._area)
 
     async def read_shard(self, index: int) -> Buffer:
-        """Also starts on the next shard, so that it arrives while this one uploads."""
+        """Also starts on the next shards, so that they are read and checked while this uploads."""
         await self._enter()
         shards = self.manifest.shards
-        for wanted in range(index, min(index + 2, len(shards))):
+        for wanted in range(index, min(index + 1 + _SHARDS_AHEAD, len(shards))):
             if wanted not in self._ahead:
                 title = f"Part {wanted + 1} of {len(shards)} of {self.manifest.name}"
                 reading = self._cache.read(shards[wanted], title=title, area=self._area)
