@@ -163,7 +163,8 @@ def narrow_tile(rows: int, depth: int, columns: int, *, packed: bool) -> NarrowT
         few_results = rows * columns <= 16384
         return NarrowTile(Lanes(128, 128), 2, 1) if few_results else NarrowTile(Lanes(64, 64), 4, 1)
     run = 4 if packed else 2 if depth % 8 == 0 else 1
-    return NarrowTile(Lanes(128, 32 if columns >= 8192 else 64), min(rows, 4), 1, run)
+    # 32 lanes need no barrier to add up, and are enough where the columns are many.
+    return NarrowTile(Lanes(128, 32 if columns >= depth else 128), min(rows, 4), 1, run)
 
 
 @dataclass(frozen=True)

@@ -17,5 +17,5 @@ fn group_values(header: vec4u, group: u32, bytes: u32, count: f32) -> vec4f {
     let late = (vec2u(fields.z, fields.z >> 4u) & vec2u(15u)) | ((fields.xy >> vec2u(2u)) & vec2u(48u));
     let factors = vec2f(select(late, fields.xy & vec2u(63u), group < 4u));
     let span = count * upper_f16(header.x << 16u) * factors.x;
-    return fma(fractions(bytes), vec4f(span), vec4f(-fma(upper_f16(header.x), factors.y, span)));
+    return level_values(bytes, span, -upper_f16(header.x) * factors.y);
 }

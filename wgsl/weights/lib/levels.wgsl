@@ -8,25 +8,21 @@ fn upper_f16(word: u32) -> f32 {
     return bitcast<f32>(bitcast<u32>(magnitude) | (word & 0x80000000u));
 }
 
-// 1 + byte / 256 for each byte, so a level of n bits at the top of its byte gives 1 + level / 2^n.
-// Filling the mantissa avoids the conversion from integers, which many GPUs run at a slow rate.
-fn fractions(bytes: u32) -> vec4f {
-    let placed = vec4u(bytes << 15u, bytes << 7u, bytes >> 1u, bytes >> 9u);
-    return bitcast<vec4f>((placed & vec4u(0x007f8000u)) | vec4u(0x3f800000u));
+// least + level * scale, for a level of n bits at the top of each byte, and span = 2^n * scale.
+fn level_values(bytes: u32, span: f32, least: f32) -> vec4f {
+    let each = vec4u(bytes & 255u, extractBits(bytes, 8u, 8u), extractBits(bytes, 16u, 8u), bytes >> 24u);
+    return fma(vec4f(each), vec4f(span / 256.0), vec4f(least));
 }
 
-// For levels that count from the middle of their range, with span = 2^n * scale.
-fn centred(bytes: u32, span: f32) -> vec4f {
-    return fma(fractions(bytes), vec4f(span), vec4f(-1.5 * span));
-}
+// For levels that count from the middle of their range.
+fn centred(bytes: u32, span: f32) -> vec4f { return level_values(bytes, span, -0.5 * span); }
 
 // The low (0) or high (1) nibble of each byte, at the top of that byte.
 fn nibbles(word: u32, high: u32) -> u32 { return (word << (4u - 4u * high)) & 0xf0f0f0f0u; }
 
 // For `count` levels that count up from a minimum. `scales` is the f16 scale, then the f16 minimum.
 fn above_minimum(bytes: u32, scales: u32, count: f32) -> vec4f {
-    let span = count * upper_f16(scales << 16u);
-    return fma(fractions(bytes), vec4f(span), vec4f(upper_f16(scales) - span));
+    return level_values(bytes, count * upper_f16(scales << 16u), upper_f16(scales));
 }
 
 // Puts the low four bits of `top` above the `nibbles`. The product copies them 7 places apart,
