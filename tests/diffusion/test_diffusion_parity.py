@@ -92,7 +92,8 @@ def test_quantised_experts_in_several_bindings_match(native, store, tmp_path, mo
     folder = save_tiny_diffusion(tmp_path, **sizes)
     source = store.open(folder, quantization=Quantization(quantize="q4_k"))
     limits = Limits(max_storage_buffer_binding_size=100_000)
-    adapter = msgspec.structs.replace(native.device.adapter, limits=limits)
+    # A listed vendor's products would cut their depth, and the parts outgrow such a binding.
+    adapter = msgspec.structs.replace(native.device.adapter, limits=limits, vendor="")
     monkeypatch.setattr(native.device, "adapter", adapter)
     model, decoded = load_reference(folder), stored_tensors(source)
     for name, tensor in model.state_dict().items():
