@@ -1,4 +1,4 @@
-"""Chromium is killed while it imports, restores or exports. With --long, on the real model."""
+"""Chromium is killed while it imports, restores, saves or exports."""
 
 import hashlib
 import itertools
@@ -6,6 +6,7 @@ import random
 import zipfile
 from contextlib import closing
 
+import pytest
 from playwright.sync_api import expect
 
 from browsers import launched_browser
@@ -175,3 +176,37 @@ def test_a_killed_browser_keeps_all_it_had_and_nothing_by_half(
             survive(browser, merging, READ, kills([]))
             for kind in ("peft", "gguf", "gguf-lora", "backup"):
                 survive(browser, Exporting(browser, kind, run_id), WRITE, kills([]))
+
+
+def test_a_run_whose_browser_is_killed_in_its_saves_ends_as_an_unbroken_one(
+    serve, tmp_path, at_full_length
+):
+    if not at_full_length:
+        pytest.skip("Only with --long, since each start compiles the kernels again.")
+
+    def start():
+        browser.user.start_afresh()
+        browser.user.choose(ROWS)
+        browser.user.set({"Steps": 60, "Learning rate": 0.02, "Save every": 1})
+        browser.user.button("Train").click()
+
+    def adapter():
+        browser.user.go("run")
+        expect(browser.user.status).to_have_text("Finished")
+        with zipfile.ZipFile(browser.user.download().path()) as archive:
+            (name,) = (x for x in archive.namelist() if x.endswith(".safetensors"))
+            return archive.read(name)
+
+    with (
+        serve("--model", save_tiny_chat_model(tmp_path / "tiny")) as url,
+        launched_browser() as other,
+        closing(KilledBrowser(other.browser_type, tmp_path / "profile", url)) as browser,
+    ):
+        start()
+        unbroken = adapter()
+        # Past the run's own records, each new key is a checkpoint's. It resumes by itself.
+        browser.kill("browser", start, PUT, 12)
+        for delay, victim in itertools.product((None, 0.002, 0.01), ("tab", "browser")):
+            browser.kill(victim, lambda: None, PUT, 7, delay)
+        assert adapter() == unbroken
+        assert sum(key.startswith("records/") for key in browser.stored()) == 2
