@@ -7,6 +7,7 @@ run/        the run's folder, stopped in mid-course
 run.tunetab its backup
 talk.session  a session, under the run's adapter
 site/       a static site's own files, without the page and the model's blobs
+draft.json  New run's draft, as sessionStorage has it
 browser/    IndexedDB, as DATABASE/STORE/KEY
 facts.json  the versions, the databases' stores, and what the run went on to do
 """
@@ -25,6 +26,7 @@ from tunetab.formats import checkpoint, manifest, session, site
 from tunetab.tab import events, model_cache, run_record, sessions
 from tunetab.tab.chat import conversation
 from tunetab.tab.host import StorageError
+from tunetab.tab.new_run import kept
 from tunetab.training import job, queue
 from tunetab_server.app import create_app
 from tunetab_server.store import STORE_VERSION, ModelStore
@@ -48,6 +50,7 @@ VERSIONS = {
     "`tunetab-models`": model_cache.FORMAT_VERSION,
     "`tunetab-chats`": conversation.FORMAT_VERSION,
     "`tunetab-sessions`": sessions.FORMAT_VERSION,
+    "Draft": kept.FORMAT_VERSION,
 }
 
 # These two hold absolute paths, and a sample has this word where they begin.

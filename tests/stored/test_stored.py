@@ -35,6 +35,7 @@ from tunetab.formats.versions import FormatVersionError
 from tunetab.generation.pool import GeneratorPool
 from tunetab.tab import sessions
 from tunetab.tab.chat.store import ChatStore
+from tunetab.tab.new_run.messages import KeepDraft, RestoreDraft
 from tunetab.tab.run_messages import ResumeRun
 from tunetab.text.chat import ChatFormat
 from tunetab.text.dataset import read_dataset
@@ -204,6 +205,19 @@ def test_a_session_gives_the_logits_of_its_tokens(root, native):
             await generator.release()
 
     native.run(story)
+
+
+def test_a_draft_comes_back_and_asks_for_its_data(root, native):
+    text = (root / "draft.json").read_text()
+
+    async def story(device):
+        async with tab_on(device, root) as tab:
+            await tab.settle(RestoreDraft(text))
+            return tab.latest[KeepDraft].text, tab.plan.obstacle
+
+    restored, obstacle = native.run(story)
+    assert_whole(json.loads(restored), text.encode())
+    assert "rows.jsonl. Choose it" in obstacle
 
 
 def test_a_site_is_read_and_then_replaced_without_a_trace(root):

@@ -25,6 +25,8 @@ from tunetab.generation.pool import GeneratorPool
 from tunetab.models.config import read_config
 from tunetab.tab.backups import RestoreRun
 from tunetab.tab.chat.messages import CorrectAnswer
+from tunetab.tab.commands import ChooseFile
+from tunetab.tab.new_run.messages import KeepDraft, NameRun
 from tunetab.tab.run_messages import PauseRun, ResumeRun
 from tunetab.tab.sessions import SessionStore
 from tunetab.text.chat import ChatFormat
@@ -154,6 +156,11 @@ async def _use_the_page(device, root, model):
         await generator.advance(SESSION_IDS)
         await generator.save_session(root / "talk.session")
         await generator.save_session((await SessionStore.open(tab))["talk"])
+
+        tab.go("new")
+        tab.set({"network.linear": 2})
+        await tab.settle((ChooseFile("rows.jsonl"), jsonl(ROWS)), NameRun("next"))
+        (root / "draft.json").write_text(tab.latest[KeepDraft].text)
     tab.browser.save(root)
     return tab.browser.schemas
 

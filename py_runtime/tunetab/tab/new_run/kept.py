@@ -1,12 +1,14 @@
 """The draft as the page keeps it across a reload: every choice, but none of the user's data."""
 
-from typing import Literal, Self
+from typing import Annotated, Self
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from tunetab.examples import BUNDLED
 from tunetab.tab.events import WeightFormat
 from tunetab.tab.new_run.sources import DataFile, Source
+
+FORMAT_VERSION = 1
 
 
 class KeptSource(Struct):
@@ -33,7 +35,7 @@ class KeptSource(Struct):
 
 
 class KeptDraft(Struct, kw_only=True):
-    format_version: Literal[1] = 1
+    format_version: Annotated[int, Meta(le=FORMAT_VERSION)] = FORMAT_VERSION
     model: str
     weight_format: WeightFormat | None
     name: str
