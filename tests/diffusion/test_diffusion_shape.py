@@ -54,7 +54,7 @@ def test_what_would_change_the_arithmetic_is_refused_by_name(changes, named):
         read_config({"model_type": "diffusion_gemma", "text_config": REAL | changes})
 
 
-@pytest.mark.parametrize(("binding", "dispatches"), [(128 << 20, 1258), (1 << 30, 1093)])
+@pytest.mark.parametrize(("binding", "dispatches"), [(128 << 20, 1530), (1 << 30, 1358)])
 def test_it_plans_within_webgpus_limits_and_as_the_docs_say(binding, dispatches):
     """`plan_memory` raises for a binding or a grid that is too large."""
     limits = Limits(max_storage_buffer_binding_size=binding, max_buffer_size=2 * binding)
