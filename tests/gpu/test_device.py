@@ -1,6 +1,6 @@
 import pytest
 
-from portable.device_probes import message_of_fault, reads_in_order
+from portable.device_probes import message_of_fault, reads_in_order, subgroup_sizes
 
 
 def test_reads_see_the_queue_as_it_stood_when_they_were_asked_for(host):
@@ -8,6 +8,12 @@ def test_reads_see_the_queue_as_it_stood_when_they_were_asked_for(host):
     assert before == bytes(range(16))
     assert after == bytes([*range(8), 9, 9, 9, 9, *range(12, 16)])
     assert copied == bytes(8) + bytes(range(4, 12))
+
+
+def test_subgroups_are_used_only_if_shuffles_reach_the_expected_threads(host):
+    opened, claimed = host.run(subgroup_sizes)
+    assert 4 <= opened < 128
+    assert claimed == 0
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from tunetab.errors import TunetabError
 from tunetab.gpu.device import Binding, BoundKernel
 from tunetab.gpu.shaders import load_kernel
+from tunetab.gpu.subgroups import with_checked_subgroups
 
 
 async def reads_in_order(device):
@@ -20,6 +22,16 @@ async def reads_in_order(device):
     for buffer in (first, second):
         device.destroy_buffer(buffer)
     return await copied, await after, await before
+
+
+async def subgroup_sizes(device):
+    """The one that the device was opened with, and what is left of a claim of 128."""
+    real = device.adapter
+    device.adapter = msgspec.structs.replace(real, subgroup_size=128)
+    try:
+        return real.subgroup_size, (await with_checked_subgroups(device)).adapter.subgroup_size
+    finally:
+        device.adapter = real
 
 
 async def message_of_fault(device, fault):

@@ -28,6 +28,7 @@ from tunetab.gpu.device import (
     start_reading,
 )
 from tunetab.gpu.shaders import Kernel
+from tunetab.gpu.subgroups import with_checked_subgroups
 
 _MATRIX_FEATURES = ("shader-f16", "chromium-experimental-subgroup-matrix")
 _ERROR_FILTERS = ("validation", "internal", "out-of-memory")
@@ -134,7 +135,7 @@ async def open_browser_device(
         )
     except JsException as error:
         raise DeviceError(f"The GPU could not be opened: {error}") from error
-    return BrowserDevice(info, device, replay)
+    return await with_checked_subgroups(BrowserDevice(info, device, replay))
 
 
 class BrowserDevice(Device):

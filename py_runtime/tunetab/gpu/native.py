@@ -30,6 +30,7 @@ from tunetab.gpu.device import (
     start_reading,
 )
 from tunetab.gpu.shaders import Kernel
+from tunetab.gpu.subgroups import with_checked_subgroups
 
 _PCI_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel", 0x106B: "apple"}
 
@@ -98,7 +99,7 @@ async def open_native_device(*, baseline: bool = False, name: str = "auto") -> D
     device = await adapter.request_device_async(
         required_features=list(info.features), required_limits=limits
     )
-    return NativeDevice(info, device)
+    return await with_checked_subgroups(NativeDevice(info, device))
 
 
 class _Losses(logging.Filter):
