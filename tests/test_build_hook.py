@@ -1,4 +1,4 @@
-"""The hook's own decisions. tests/test_install.py runs it with the real npm and pip."""
+"""The hook's own decisions. tests/test_install.py runs it with the real npm, pip and Pyodide."""
 
 import hashlib
 import importlib.util
