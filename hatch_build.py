@@ -25,22 +25,35 @@ _IN_PYODIDE = """
 const { loadPyodide } = await import("./pyodide/pyodide.mjs");
 const pyodide = await loadPyodide();
 pyodide.mountNodeFS("/vendor", ".");
+pyodide.mountNodeFS("/runtime", process.argv[2]);
 pyodide.runPython(process.argv[1]);
 """
 _COMPILE_ARCHIVES = """
-import io, py_compile, zipfile
+from importlib.util import cache_from_source
+from io import BytesIO
 from pathlib import Path
+from py_compile import PycInvalidationMode, compile
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-for path in list(Path("/vendor").rglob("*.zip")):
-    with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as old, zipfile.ZipFile(path, "w") as new:
+def bytecode(name, source):
+    Path("module.py").write_bytes(source)
+    compile("module.py", "code", name, True, 0, PycInvalidationMode.CHECKED_HASH)
+    return Path("code").read_bytes()
+
+for path in list(Path("/vendor").glob("*/*.zip")):
+    with ZipFile(BytesIO(path.read_bytes())) as old, ZipFile(path, "w") as new:
         for entry in old.infolist():
             data = old.read(entry)
             if entry.filename.endswith(".py"):
-                Path("module.py").write_bytes(data)
-                timeless = py_compile.PycInvalidationMode.UNCHECKED_HASH
-                py_compile.compile("module.py", "code", entry.filename, True, 0, timeless)
-                entry.filename, data = entry.filename + "c", Path("code").read_bytes()
+                entry.filename, data = entry.filename + "c", bytecode(entry.filename, data)
             new.writestr(entry, data)
+
+# Ours lies beside its source, so a module that has been edited since is compiled afresh.
+with ZipFile("/vendor/tunetab-bytecode.zip", "w") as new:
+    for path in sorted(Path("/runtime").rglob("*.py")):
+        name = str(path.relative_to("/runtime"))
+        entry = ZipInfo(cache_from_source(name))
+        new.writestr(entry, bytecode(name, path.read_bytes()), ZIP_DEFLATED)
 """
 
 Pins = dict[str, dict[str, Any]]
@@ -102,7 +115,7 @@ def update_vendor(root: Path) -> None:
             name: _trim_wheel(archives[pin["sha256"]], name, pin, staged / "wheels")
             for name, pin in pins["wheels"].items()
         }
-        compile_archives(staged)
+        compile_archives(staged, root / "py_runtime")
         _write_lock(staged / "pyodide" / "pyodide-lock.json", wheels, pins["wheels"])
         (staged / CONTENTS).write_text(json.dumps(_contents(root, staged)), encoding="utf-8")
         shutil.rmtree(root / "web" / "vendor", ignore_errors=True)
@@ -116,7 +129,8 @@ def _from_node_wheel(program: str) -> list[str]:
 def _run(command: list[str], folder: Path) -> None:
     result = subprocess.run(command, cwd=folder, capture_output=True, check=False)
     if result.returncode:
-        raise AssetError(f"{' '.join(command)}:\n{result.stderr.decode(errors='replace')}")
+        output = result.stderr.decode(errors="replace")  # Node quotes a line of a megabyte
+        raise AssetError(f"{' '.join(command)}:\n{output[-4000:]}")
 
 
 def download(packages: Pins, wheels: Pins, folder: Path) -> None:
@@ -136,10 +150,11 @@ def download(packages: Pins, wheels: Pins, folder: Path) -> None:
         list(pool.map(lambda command: _run(command, folder), commands))
 
 
-def compile_archives(vendor: Path) -> None:
-    """Replaces their modules by bytecode. Compiling them would be half of every tab's start."""
+def compile_archives(vendor: Path, runtime: Path) -> None:
+    """Compiling the modules in the tab would be two thirds of its every start."""
+    (vendor / "tunetab-bytecode.zip").touch()  # Pyodide would make it writable by all
     node = [*_from_node_wheel("node"), "--input-type=module"]
-    _run([*node, "--eval", _IN_PYODIDE, _COMPILE_ARCHIVES], vendor)
+    _run([*node, "--eval", _IN_PYODIDE, _COMPILE_ARCHIVES, str(runtime)], vendor)
 
 
 def _extract_package(archive: Path, pin: dict[str, Any], folder: Path) -> None:

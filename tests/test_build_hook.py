@@ -40,7 +40,7 @@ def project(tmp_path, checkout, monkeypatch):
         downloads.append(shutil.copytree(published, folder, dirs_exist_ok=True))
 
     monkeypatch.setattr(hook, "download", download)
-    monkeypatch.setattr(hook, "compile_archives", lambda vendor: None)
+    monkeypatch.setattr(hook, "compile_archives", lambda vendor, runtime: None)
     hook.update_vendor(tmp_path)
     return SimpleNamespace(hook=hook, vendor=tmp_path / "web" / "vendor", downloads=downloads)
 
@@ -86,3 +86,9 @@ def test_the_tab_gets_its_libraries_as_bytecode(checkout):
         with zipfile.ZipFile(path) as modules:
             endings = {name.rpartition(".")[2] for name in modules.namelist()}
         assert endings & {"py", "pyc"} == {"pyc"}
+
+
+def test_our_own_bytecode_is_checked_against_its_source(checkout):
+    with zipfile.ZipFile(checkout / "web" / "vendor" / "tunetab-bytecode.zip") as modules:
+        flags = {modules.read(name)[4] for name in modules.namelist()}
+    assert flags == {0b11}  # PEP 552: by hash, and checked

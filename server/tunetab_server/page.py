@@ -40,7 +40,7 @@ def _package_list() -> bytes:
     libraries = [
         f"vendor/pyodide/{x.file_name}" for key, x in packages.items() if key != "micropip"
     ]
-    return msgspec.json.encode([*libraries, WHEEL_NAME])
+    return msgspec.json.encode([*libraries, WHEEL_NAME, "vendor/tunetab-bytecode.zip"])
 
 
 GENERATED: dict[str, Callable[[], bytes]] = {
