@@ -94,8 +94,12 @@ def test_a_reload_keeps_every_choice_and_asks_for_the_data_again(in_browser):
         assert (restored, tab.settings.code_needs_consent) == (job, True)
         assert tab.data.files[0].size > 0
 
-        tab.send(messages.RestoreDraft('{"format_version": 2}'))
+        tab.send(messages.RestoreDraft('{"format_version": 1}'))
+        await tab.until(lambda: "damaged" in (tab.notices["new"] or ""))
+        tab.send(messages.RestoreDraft(newer := '{"format_version": 2}'))
         await tab.until(lambda: "another Tunetab" in (tab.notices["new"] or ""))
+        await tab.settle(messages.NameRun("changed since"))
+        assert tab.latest[messages.KeepDraft].text == newer
 
 
 def test_the_page_holds_rows_out_by_itself_and_shows_their_answers(in_browser):

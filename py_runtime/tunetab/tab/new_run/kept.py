@@ -1,8 +1,8 @@
 """The draft as the page keeps it across a reload: every choice, but none of the user's data."""
 
-from typing import Annotated, Self
+from typing import Self
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from tunetab.examples import BUNDLED
 from tunetab.tab.events import WeightFormat
@@ -35,7 +35,7 @@ class KeptSource(Struct):
 
 
 class KeptDraft(Struct, kw_only=True):
-    format_version: Annotated[int, Meta(le=FORMAT_VERSION)] = FORMAT_VERSION
+    format_version: int = FORMAT_VERSION
     model: str
     weight_format: WeightFormat | None
     name: str

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from tunetab.errors import TunetabError
 from tunetab.examples import BUNDLED
 from tunetab.export.backup import SUFFIX as BACKUP_SUFFIX
+from tunetab.formats.versions import json_version
 from tunetab.tab.commands import ChooseFile
 from tunetab.tab.events import GoTo
 from tunetab.tab.form import command_line_settings, fields
 from tunetab.tab.new_run import messages
 from tunetab.tab.new_run.check import DataCheck
 from tunetab.tab.new_run.draft import Draft, Start
-from tunetab.tab.new_run.kept import KeptDraft
+from tunetab.tab.new_run.kept import FORMAT_VERSION, KeptDraft
 from tunetab.tab.new_run.models import ModelPicker
 from tunetab.tab.new_run.report import describe_data
 from tunetab.tab.new_run.review import Review
@@ -53,6 +54,7 @@ class NewRunView(View):
         self._launching = False  # Train has been pressed, and waits for the model or the data
         self._kept = frozenset[object]()  # of the draft's `only_here`, what the last run has
         self._launched: str | None = None  # the draft's text as the last run left it
+        self._newer_draft: str | None = None  # a later Tunetab's, which stays in place of ours
 
     async def open(self) -> None:
         shell = self.shell
@@ -206,11 +208,15 @@ class NewRunView(View):
 
     async def _restore(self, text: str) -> None:
         try:
+            if json_version(text.encode()) > FORMAT_VERSION:
+                self._newer_draft = text
+                raise TunetabError(
+                    "What you set up before the reload is from another Tunetab, a newer one, and "
+                    "is left as it is. Update Tunetab, or start afresh in a new tab."
+                )
             kept = msgspec.json.decode(text, type=KeptDraft)
-        except msgspec.DecodeError as error:
-            raise TunetabError(
-                "What you set up before the reload is from another Tunetab, or damaged."
-            ) from error
+        except ValueError as error:
+            raise TunetabError("What you set up before the reload is damaged.") from error
         self._draft.restore(kept)
         self.shell.catalog.wanted_format = kept.weight_format
         await self._model.select(kept.model)
@@ -266,7 +272,7 @@ class NewRunView(View):
             shell.show(review.settings())
             unsaved = not self._draft.only_here <= self._kept
             shell.show(review.plan(launching=self._launching, unsaved=unsaved))
-            text = self._draft_text()
+            text = self._newer_draft or self._draft_text()
             shell.show(messages.KeepDraft(None if text == self._launched else text))
 
     async def _launch(self) -> None:
