@@ -1,6 +1,5 @@
 """A job's datasets as the examples that it trains on and validates on. It needs no GPU."""
 
-import asyncio
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,8 +23,6 @@ from tunetab.training.sections import DatasetSettings, TrainSettings
 
 # Gets a file's name, the rows done and all its rows.
 OnRows = Callable[[str, int, int], object]
-
-_TWINS_BETWEEN_PAUSES = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,16 +224,18 @@ class _Reader:
 
     async def _twins(self, path: str, reading: _Reading) -> list[Example]:
         if reading.twins is None:
-            examples, twins = reading.dataset.examples, list[Example]()
-            for done, example in enumerate(examples, 1):
-                twins.append(
-                    without_system_prompt(example, self._chat, max_length=self._max_length)
-                )
-                if done % _TWINS_BETWEEN_PAUSES == 0:
-                    self.on_progress(f"{path} without system prompts", done, len(examples))
-                    await asyncio.sleep(0)
-            reading.twins = twins
+            reading.twins = await with_pauses(
+                self._make_twins(reading.dataset.examples),
+                partial(self.on_progress, f"{path} without system prompts"),
+            )
         return reading.twins
+
+    def _make_twins(self, examples: list[Example]) -> Steps[list[Example]]:
+        twins = []
+        for example in examples:
+            twins.append(without_system_prompt(example, self._chat, max_length=self._max_length))
+            yield len(twins), len(examples)
+        return twins
 
 
 def _make_items(
