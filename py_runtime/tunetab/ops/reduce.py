@@ -3,12 +3,12 @@
 from tunetab.gpu.shaders import load_kernel
 from tunetab.graph.autograd import Gradients, record
 from tunetab.graph.tensor import Count, Tensor, new_like, new_tensor, require_shape
-from tunetab.graph.trace import Scalar, launch
+from tunetab.graph.trace import launch
 from tunetab.ops.quads import quad_count, quad_grid
 from tunetab.ops.tuning import WHOLE_WORKGROUP
 
 
-def sum_groups(x: Tensor, y: Tensor, width: int, group: Scalar) -> Tensor:
+def sum_groups(x: Tensor, y: Tensor, width: int, group: int) -> Tensor:
     """Adds each `group` neighbouring runs of `width` values into one of y. It has no gradient."""
     kernel = load_kernel("sum_groups")
     launch(kernel, quad_grid(y), x=x, y=y, quads=quad_count(y), width=width // 4, group=group)

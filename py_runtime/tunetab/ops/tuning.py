@@ -85,6 +85,10 @@ class ProductTile:
     def columns(self) -> int:
         return 4 * self.column_quads * self.threads_x
 
+    def count(self, rows: int, columns: int) -> int:
+        """The tiles that cover a result of this size."""
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
+
 
 _LARGE_TILE = ProductTile(8, 16, 2, 2, 4)
 _MEDIUM_TILE = ProductTile(8, 16, 2, 1, 8)
@@ -99,14 +103,18 @@ def product_tile(rows: int, depth: int, columns: int) -> tuple[ProductTile, int]
     """The tile, and into how many parts the depth is cut, for tiles too few to fill the GPU."""
     if not uses_barriers():
         # A large tile runs twice as fast there, but takes seconds to compile.
-        return ProductTile(8, 1, 4, 4) if depth * columns > 1 << 16 else ProductTile(8, 1, 1, 1), 1
-    at_once = _TILES_AT_ONCE.get(current_adapter().vendor, 0)
-    for tile in (_LARGE_TILE, _MEDIUM_TILE):
-        tiles = ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
-        parts = max(1, min(at_once // tiles, depth // _LEAST_PART_DEPTH))
-        if 4 * tiles * parts >= at_once > 0:
-            break
-    return tile, parts
+        quads = 4 if depth * columns > 1 << 16 else 1
+        return ProductTile(8, 1, quads, quads), 1
+    at_once = _TILES_AT_ONCE.get(current_adapter().vendor)
+    if at_once is None:
+        return _MEDIUM_TILE, 1
+
+    def parts(tile: ProductTile) -> int:
+        return max(1, min(at_once // tile.count(rows, columns), depth // _LEAST_PART_DEPTH))
+
+    large_fills_a_quarter = 4 * _LARGE_TILE.count(rows, columns) * parts(_LARGE_TILE) >= at_once
+    tile = _LARGE_TILE if large_fills_a_quarter else _MEDIUM_TILE
+    return tile, parts(tile)
 
 
 def works_out_inputs(rows: int) -> bool:
