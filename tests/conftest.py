@@ -1,15 +1,15 @@
 """Fixtures for the whole suite. Whatever is heavy or optional is imported when it is first used."""
 
 import signal
-import subprocess
 import sysconfig
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from browsers import CONFIG, launched_browser
 from hosts import ChromiumHost, NativeHost
+from servers import served
 from tunetab_server.store import ModelStore
 
 CHECKOUT = Path(__file__).parents[1]
@@ -104,18 +104,10 @@ def hub_account(hub, monkeypatch):
 def serve(tmp_path_factory):
     """`with serve(*options) as url`, from an empty store. The Hub is only its local cache."""
 
-    @contextmanager
     def running(*options):
-        command = [Path(sysconfig.get_path("scripts"), "tunetab"), "--port", "0", "--no-open"]
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("TUNETAB_HOME", str(tmp_path_factory.mktemp("home")))
-            patch.setenv("HF_HUB_OFFLINE", "1")
-            process = subprocess.Popen([*command, *options], stdout=subprocess.PIPE)
-        with process:
-            try:
-                yield process.stdout.readline().decode().split()[-1]
-            finally:
-                process.terminate()
+        installed = [Path(sysconfig.get_path("scripts"), "tunetab")]
+        home = str(tmp_path_factory.mktemp("home"))
+        return served(*options, program=installed, TUNETAB_HOME=home, HF_HUB_OFFLINE="1")
 
     return running
 

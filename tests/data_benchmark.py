@@ -8,14 +8,11 @@ import argparse
 import json
 import random
 import re
-import subprocess
-import sys
 import sysconfig
 import tempfile
 from contextlib import closing, contextmanager
 from functools import cache
 from itertools import pairwise, product
-from os import environ
 from pathlib import Path
 
 import psutil
@@ -25,6 +22,7 @@ from playwright.sync_api import expect, sync_playwright
 from browsers import CONFIG
 from page_rows import ROWS
 from page_user import User
+from servers import served
 from tiny_models import save_tiny_model
 from tiny_runs import write_files
 from tokenizer_families import family_files, published_template
@@ -100,13 +98,8 @@ def serving(files):
     with tempfile.TemporaryDirectory() as home:
         model = write_files(save_tiny_model(Path(home, "model"), vocab_size=50_000), files)
         (model / "generation_config.json").unlink()
-        command = [sys.executable, "-m", "tunetab_server", "--port", "0", "--no-open", "--model"]
-        variables = environ | {"TUNETAB_HOME": home, "HF_HUB_OFFLINE": "1"}
-        with subprocess.Popen([*command, model], env=variables, stdout=subprocess.PIPE) as server:
-            try:
-                yield server.stdout.readline().decode().split()[-1]
-            finally:
-                server.terminate()
+        with served("--model", model, TUNETAB_HOME=home, HF_HUB_OFFLINE="1") as url:
+            yield url
 
 
 def cpu_seconds():

@@ -19,6 +19,7 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from browsers import CONFIG
+from servers import TUNETAB, served
 from tiny_tokenizer import save_tiny_tokenizer
 from tunetab.benchmark.shapes import SHAPES
 from tunetab.formats import safetensors
@@ -28,7 +29,6 @@ from tunetab.models.config import read_config
 from tunetab.models.lora import initial_lora
 from tunetab_server.store import ModelStore
 
-TUNETAB = [sys.executable, "-m", "tunetab_server"]
 _POOL_VALUES = 5_000_011  # a prime, so that no two shards are alike
 
 
@@ -115,21 +115,14 @@ def in_page(model, work, page):
 
 
 def from_page(model, work):
-    command = [*TUNETAB, "--port", "0", "--no-open", "--model", model]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server, sync_playwright() as tool:
-        try:
-            url = server.stdout.readline().decode().split()[-1]
-            # With a profile on disk, as a user has; Playwright's usual one keeps storage in memory.
-            options = CONFIG.launch_options() | {"downloads_path": work / "downloads"}
-            with closing(
-                tool.chromium.launch_persistent_context(work / "profile", **options)
-            ) as tabs:
-                tabs.set_default_timeout(0)
-                page = tabs.new_page()
-                page.goto(f"{url}#/export")
-                in_page(model, work, page)
-        finally:
-            server.terminate()
+    with served("--model", model) as url, sync_playwright() as tool:
+        # With a profile on disk, as a user has; Playwright's usual one keeps storage in memory.
+        options = CONFIG.launch_options() | {"downloads_path": work / "downloads"}
+        with closing(tool.chromium.launch_persistent_context(work / "profile", **options)) as tabs:
+            tabs.set_default_timeout(0)
+            page = tabs.new_page()
+            page.goto(f"{url}#/export")
+            in_page(model, work, page)
 
 
 def main(shape, *options):

@@ -4,7 +4,6 @@ python tests/page_benchmark.py MODEL_FOLDER     (the browser is playwright.confi
 """
 
 import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,6 +11,7 @@ import time
 from playwright.sync_api import expect, sync_playwright
 
 from browsers import CONFIG
+from servers import served
 
 
 def time_first_step(page, url):
@@ -36,23 +36,18 @@ def time_first_step(page, url):
 
 def main(model):
     expect.set_options(timeout=1000 * CONFIG.PAGE_TIMEOUT_SECONDS)
-    command = [sys.executable, "-m", "tunetab_server", "--port", "0", "--no-open", "--model", model]
     with (
-        subprocess.Popen(command, stdout=subprocess.PIPE) as server,
+        served("--model", model) as url,
         tempfile.TemporaryDirectory() as profile,
         sync_playwright() as playwright,
     ):
-        try:
-            url = server.stdout.readline().decode().split()[-1]
-            # With a profile on disk, as a user has; Playwright's usual one keeps storage in memory.
-            tabs = playwright.chromium.launch_persistent_context(profile, **CONFIG.launch_options())
-            tabs.set_default_timeout(1000 * CONFIG.PAGE_TIMEOUT_SECONDS)
-            page = tabs.new_page()
-            for visit in ("cold", "warm"):
-                print(f"{visit}: {time_first_step(page, url)}", flush=True)
-            tabs.close()
-        finally:
-            server.terminate()
+        # With a profile on disk, as a user has; Playwright's usual one keeps storage in memory.
+        tabs = playwright.chromium.launch_persistent_context(profile, **CONFIG.launch_options())
+        tabs.set_default_timeout(1000 * CONFIG.PAGE_TIMEOUT_SECONDS)
+        page = tabs.new_page()
+        for visit in ("cold", "warm"):
+            print(f"{visit}: {time_first_step(page, url)}", flush=True)
+        tabs.close()
 
 
 if __name__ == "__main__":

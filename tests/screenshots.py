@@ -8,8 +8,6 @@ OUT keeps the browser's profile, so a second call uses the run that the first on
 
 import argparse
 import re
-import subprocess
-import sys
 from itertools import product
 from pathlib import Path
 
@@ -17,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from browsers import CONFIG
 from page_user import User
+from servers import served
 
 VIEWS = ("new", "run", "runs", "chat", "evaluate", "export", "device")
 SIZES = {"wide": {"width": 1360, "height": 900}, "phone": {"width": 390, "height": 844}}
@@ -94,26 +93,18 @@ def main():
     parser.add_argument("--views", nargs="+", choices=VIEWS, default=VIEWS)
     args = parser.parse_args()
     model = args.model or tiny_model(args.out.resolve() / "tiny")
-    command = [sys.executable, "-m", "tunetab_server", "--no-open", "--port", args.port]
     expect.set_options(timeout=LONGEST_WAIT_MS)
-    with (
-        subprocess.Popen([*command, "--model", model], stdout=subprocess.PIPE) as server,
-        sync_playwright() as playwright,
-    ):
-        try:
-            url = server.stdout.readline().decode().split()[-1]
-            tabs = playwright.chromium.launch_persistent_context(
-                args.out / "profile", viewport=SIZES["wide"], **CONFIG.launch_options()
-            )
-            tabs.set_default_timeout(LONGEST_WAIT_MS)
-            user = User(tabs.new_page()).open(url)
-            if user.go("runs").locator("#runs-empty").is_visible():
-                train(user, args.out)
-            use_the_run(user, args.out, args.views)
-            user.check_guards()
-            tabs.close()
-        finally:
-            server.terminate()
+    with served("--model", model, port=args.port) as url, sync_playwright() as playwright:
+        tabs = playwright.chromium.launch_persistent_context(
+            args.out / "profile", viewport=SIZES["wide"], **CONFIG.launch_options()
+        )
+        tabs.set_default_timeout(LONGEST_WAIT_MS)
+        user = User(tabs.new_page()).open(url)
+        if user.go("runs").locator("#runs-empty").is_visible():
+            train(user, args.out)
+        use_the_run(user, args.out, args.views)
+        user.check_guards()
+        tabs.close()
 
 
 if __name__ == "__main__":
